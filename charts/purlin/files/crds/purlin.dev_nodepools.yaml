@@ -1,0 +1,632 @@
+---
+apiVersion: apiextensions.k8s.io/v1
+kind: CustomResourceDefinition
+metadata:
+  annotations:
+    controller-gen.kubebuilder.io/version: v0.23.0
+  name: nodepools.purlin.dev
+spec:
+  group: purlin.dev
+  names:
+    categories:
+    - purlin
+    kind: NodePool
+    listKind: NodePoolList
+    plural: nodepools
+    singular: nodepool
+  scope: Cluster
+  versions:
+  - additionalPrinterColumns:
+    - jsonPath: .spec.template.spec.nodeClassRef.name
+      name: Class
+      type: string
+    - jsonPath: .status.nodes
+      name: Nodes
+      type: integer
+    - jsonPath: .status.pricePerHour
+      name: Price
+      type: number
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
+    schema:
+      openAPIV3Schema:
+        description: NodePool says which nodes Purlin may launch, and when it may
+          remove them.
+        properties:
+          apiVersion:
+            description: |-
+              APIVersion defines the versioned schema of this representation of an object.
+              Servers should convert recognized schemas to the latest internal value, and
+              may reject unrecognized values.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#resources
+            type: string
+          kind:
+            description: |-
+              Kind is a string value representing the REST resource this object represents.
+              Servers may infer this from the endpoint the client submits requests to.
+              Cannot be updated.
+              In CamelCase.
+              More info: https://git.k8s.io/community/contributors/devel/sig-architecture/api-conventions.md#types-kinds
+            type: string
+          metadata:
+            type: object
+          spec:
+            description: NodePoolSpec is the wanted state of a NodePool.
+            properties:
+              disruption:
+                description: Disruption says when nodes may be removed or replaced.
+                properties:
+                  budgets:
+                    description: Budgets cap how many nodes are disrupted at once;
+                      the tightest active one rules. The default is one of 10%.
+                    items:
+                      description: Budget caps voluntary disruption.
+                      properties:
+                        duration:
+                          description: Duration is how long the budget then stays
+                            active.
+                          pattern: ^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$
+                          type: string
+                        nodes:
+                          default: 10%
+                          description: Nodes is a count, or a percentage of the pool
+                            that is rounded up.
+                          pattern: ^((100|[0-9]{1,2})%|[0-9]+)$
+                          type: string
+                        reasons:
+                          description: Reasons are those that the budget applies to.
+                            None means all.
+                          items:
+                            enum:
+                            - Underutilized
+                            - Empty
+                            - Drifted
+                            - Expired
+                            type: string
+                          type: array
+                        schedule:
+                          description: Schedule is a five-field cron expression, or
+                            a word such as @daily, at which the budget becomes active.
+                          type: string
+                        timeZone:
+                          description: TimeZone is the IANA zone of the schedule.
+                            The default is UTC.
+                          type: string
+                      type: object
+                      x-kubernetes-validations:
+                      - message: schedule and duration go together; set both or neither
+                        rule: has(self.schedule) == has(self.duration)
+                    maxItems: 50
+                    type: array
+                  consolidateAfter:
+                    description: ConsolidateAfter is how long a node's pods must have
+                      been unchanged first. The default is 0s.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(s|m|h))+|Never)$
+                    type: string
+                  consolidationPolicy:
+                    description: ConsolidationPolicy says which nodes consolidation
+                      may touch. The default is WhenEmptyOrUnderutilized.
+                    enum:
+                    - WhenEmpty
+                    - WhenEmptyOrUnderutilized
+                    - Balanced
+                    type: string
+                type: object
+              limits:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: Limits caps the sum of the nodes' capacity, by resource.
+                  The key "nodes" caps their number.
+                type: object
+              preferences:
+                description: Preferences says whether a pod's preferred affinity and
+                  soft spread are worth money. The default is IfFree.
+                enum:
+                - IfFree
+                - Pay
+                type: string
+              pricing:
+                description: Pricing adjusts what the planner takes the pool's nodes
+                  to cost. Reported prices stay list prices.
+                properties:
+                  discountPercent:
+                    description: DiscountPercent comes off on-demand prices, as under
+                      a savings plan.
+                    maximum: 99
+                    minimum: 0
+                    type: number
+                  fixedPerNodeHour:
+                    description: FixedPerNodeHour is added for each node, as for an
+                      agent licensed by the host.
+                    minimum: 0
+                    type: number
+                type: object
+              replicas:
+                description: Replicas is not supported, and is refused.
+                format: int64
+                type: integer
+              template:
+                description: Template describes the pool's nodes.
+                properties:
+                  metadata:
+                    description: NodeMetadata is put on each node.
+                    properties:
+                      annotations:
+                        additionalProperties:
+                          type: string
+                        type: object
+                      labels:
+                        additionalProperties:
+                          type: string
+                        maxProperties: 100
+                        type: object
+                    type: object
+                  spec:
+                    description: NodeTemplateSpec bounds and configures a pool's nodes.
+                    properties:
+                      expireAfter:
+                        description: ExpireAfter is the age at which a node is replaced,
+                          within budgets. The default is 720h.
+                        maxLength: 32
+                        pattern: ^(([0-9]+(s|m|h))+|Never)$
+                        type: string
+                      initializationTimeout:
+                        description: |-
+                          InitializationTimeout is how long a node that has joined may take to become usable before it is replaced.
+                          The default is the controller's.
+                        maxLength: 32
+                        pattern: ^(([0-9]+(s|m|h))+|Never)$
+                        type: string
+                      kubelet:
+                        description: Kubelet overrides the class's kubelet settings
+                          key by key, inside maps too.
+                        properties:
+                          allowedUnsafeSysctls:
+                            items:
+                              type: string
+                            type: array
+                          clusterDNS:
+                            description: ClusterDNS is the pods' DNS addresses, in
+                              order. The default is the cluster's DNS Service, else
+                              derived from the service CIDR.
+                            items:
+                              maxLength: 45
+                              type: string
+                            maxItems: 8
+                            type: array
+                            x-kubernetes-validations:
+                            - message: each clusterDNS entry must be an IP address
+                              rule: self.all(a, isIP(a))
+                          clusterDomain:
+                            type: string
+                          containerLogMaxFiles:
+                            format: int32
+                            minimum: 2
+                            type: integer
+                          containerLogMaxSize:
+                            type: string
+                          cpuCFSQuota:
+                            type: boolean
+                          cpuManagerPolicy:
+                            enum:
+                            - none
+                            - static
+                            type: string
+                          eventBurst:
+                            format: int32
+                            type: integer
+                          eventRecordQPS:
+                            format: int32
+                            type: integer
+                          evictionHard:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          evictionMaxPodGracePeriod:
+                            description: EvictionMaxPodGracePeriod is in seconds.
+                            format: int32
+                            type: integer
+                          evictionSoft:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          evictionSoftGracePeriod:
+                            additionalProperties:
+                              type: string
+                            type: object
+                          imageGCHighThresholdPercent:
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          imageGCLowThresholdPercent:
+                            format: int32
+                            maximum: 100
+                            minimum: 0
+                            type: integer
+                          imageMaximumGCAge:
+                            type: string
+                          imageMinimumGCAge:
+                            type: string
+                          kubeAPIBurst:
+                            format: int32
+                            type: integer
+                          kubeAPIQPS:
+                            format: int32
+                            type: integer
+                          kubeReserved:
+                            additionalProperties:
+                              type: string
+                            maxProperties: 4
+                            type: object
+                            x-kubernetes-validations:
+                            - message: the keys are cpu, memory, ephemeral-storage
+                                and pid
+                              rule: self.all(k, k in ['cpu','memory','ephemeral-storage','pid'])
+                          maxParallelImagePulls:
+                            format: int32
+                            type: integer
+                          maxPods:
+                            description: MaxPods defaults to what the class's podNetworking
+                              can address.
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          podPidsLimit:
+                            format: int64
+                            type: integer
+                          podsPerCore:
+                            format: int32
+                            minimum: 0
+                            type: integer
+                          registryBurst:
+                            format: int32
+                            type: integer
+                          registryPullQPS:
+                            format: int32
+                            type: integer
+                          reservedSystemCPUs:
+                            type: string
+                          seccompDefault:
+                            type: boolean
+                          shutdownGracePeriod:
+                            type: string
+                          shutdownGracePeriodCriticalPods:
+                            type: string
+                          singleProcessOOMKill:
+                            type: boolean
+                          systemReserved:
+                            additionalProperties:
+                              type: string
+                            maxProperties: 4
+                            type: object
+                            x-kubernetes-validations:
+                            - message: the keys are cpu, memory, ephemeral-storage
+                                and pid
+                              rule: self.all(k, k in ['cpu','memory','ephemeral-storage','pid'])
+                          topologyManagerPolicy:
+                            enum:
+                            - none
+                            - best-effort
+                            - restricted
+                            - single-numa-node
+                            type: string
+                          topologyManagerScope:
+                            enum:
+                            - container
+                            - pod
+                            type: string
+                        type: object
+                      maxAge:
+                        description: MaxAge is the age at which a node is drained,
+                          whatever the budgets say. The default is Never.
+                        maxLength: 32
+                        pattern: ^(([0-9]+(s|m|h))+|Never)$
+                        type: string
+                      nodeClassRef:
+                        description: NodeClassRef names the NodeClass that holds the
+                          AWS settings.
+                        properties:
+                          group:
+                            enum:
+                            - purlin.dev
+                            - karpenter.k8s.aws
+                            type: string
+                          kind:
+                            enum:
+                            - NodeClass
+                            - EC2NodeClass
+                            type: string
+                          name:
+                            minLength: 1
+                            type: string
+                        required:
+                        - name
+                        type: object
+                      requirements:
+                        description: Requirements bound the nodes by label. A key
+                          that is absent is unconstrained.
+                        items:
+                          description: Requirement bounds one node label.
+                          properties:
+                            key:
+                              maxLength: 317
+                              minLength: 1
+                              type: string
+                            minValues:
+                              description: MinValues is how many values of this label
+                                each launch must keep among its alternatives.
+                              format: int32
+                              maximum: 50
+                              minimum: 1
+                              type: integer
+                            operator:
+                              enum:
+                              - In
+                              - NotIn
+                              - Exists
+                              - DoesNotExist
+                              - Gt
+                              - Lt
+                              - Gte
+                              - Lte
+                              type: string
+                            values:
+                              items:
+                                maxLength: 63
+                                type: string
+                              type: array
+                          required:
+                          - key
+                          - operator
+                          type: object
+                          x-kubernetes-validations:
+                          - message: operator In needs at least one value
+                            rule: self.operator != 'In' || (has(self.values) && size(self.values)
+                              > 0)
+                          - message: operators Gt, Lt, Gte and Lte need exactly one
+                              value, a whole number
+                            rule: '!(self.operator in [''Gt'',''Lt'',''Gte'',''Lte''])
+                              || (has(self.values) && size(self.values) == 1 && self.values[0].matches(''^[0-9]+$''))'
+                          - message: minValues is more than the number of values;
+                              list more or lower it
+                            rule: self.operator != 'In' || !has(self.minValues) ||
+                              (has(self.values) && size(self.values) >= self.minValues)
+                        maxItems: 100
+                        type: array
+                      startupTaints:
+                        description: StartupTaints are on a node at first, and something
+                          else removes them. Pods need not tolerate them.
+                        items:
+                          description: |-
+                            The node this Taint is attached to has the "effect" on
+                            any pod that does not tolerate the Taint.
+                          properties:
+                            effect:
+                              description: |-
+                                Required. The effect of the taint on pods
+                                that do not tolerate the taint.
+                                Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to
+                                a node.
+                              type: string
+                            timeAdded:
+                              description: TimeAdded represents the time at which
+                                the taint was added.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint
+                                key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      taints:
+                        description: Taints stay on each node; only pods that tolerate
+                          them cause a launch.
+                        items:
+                          description: |-
+                            The node this Taint is attached to has the "effect" on
+                            any pod that does not tolerate the Taint.
+                          properties:
+                            effect:
+                              description: |-
+                                Required. The effect of the taint on pods
+                                that do not tolerate the taint.
+                                Valid effects are NoSchedule, PreferNoSchedule and NoExecute.
+                              type: string
+                            key:
+                              description: Required. The taint key to be applied to
+                                a node.
+                              type: string
+                            timeAdded:
+                              description: TimeAdded represents the time at which
+                                the taint was added.
+                              format: date-time
+                              type: string
+                            value:
+                              description: The taint value corresponding to the taint
+                                key.
+                              type: string
+                          required:
+                          - effect
+                          - key
+                          type: object
+                        type: array
+                      terminationGracePeriod:
+                        description: TerminationGracePeriod bounds a drain, overriding
+                          PDBs and do-not-disrupt. The default is Never.
+                        maxLength: 32
+                        pattern: ^(([0-9]+(s|m|h))+|Never)$
+                        type: string
+                    required:
+                    - nodeClassRef
+                    type: object
+                required:
+                - spec
+                type: object
+              weight:
+                description: 'Weight orders pools: a pod goes to the heaviest that
+                  can take it. Among equals, price decides.'
+                format: int32
+                maximum: 100
+                minimum: 1
+                type: integer
+            required:
+            - template
+            type: object
+            x-kubernetes-validations:
+            - message: 'replicas is not supported: a pool''s size follows its pods;
+                remove the field and cap the pool with limits.nodes'
+              rule: '!has(self.replicas)'
+          status:
+            description: NodePoolStatus is the observed state of a NodePool.
+            properties:
+              conditions:
+                items:
+                  description: Condition contains details for one aspect of the current
+                    state of this API Resource.
+                  properties:
+                    lastTransitionTime:
+                      description: |-
+                        lastTransitionTime is the last time the condition transitioned from one status to another.
+                        This should be when the underlying condition changed.  If that is not known, then using the time when the API field changed is acceptable.
+                      format: date-time
+                      type: string
+                    message:
+                      description: |-
+                        message is a human readable message indicating details about the transition.
+                        This may be an empty string.
+                      maxLength: 32768
+                      type: string
+                    observedGeneration:
+                      description: |-
+                        observedGeneration represents the .metadata.generation that the condition was set based upon.
+                        For instance, if .metadata.generation is currently 12, but the .status.conditions[x].observedGeneration is 9, the condition is out of date
+                        with respect to the current state of the instance.
+                      format: int64
+                      minimum: 0
+                      type: integer
+                    reason:
+                      description: |-
+                        reason contains a programmatic identifier indicating the reason for the condition's last transition.
+                        Producers of specific condition types may define expected values and meanings for this field,
+                        and whether the values are considered a guaranteed API.
+                        The value should be a CamelCase string.
+                        This field may not be empty.
+                      maxLength: 1024
+                      minLength: 1
+                      pattern: ^[A-Za-z]([A-Za-z0-9_,:]*[A-Za-z0-9_])?$
+                      type: string
+                    status:
+                      description: status of the condition, one of True, False, Unknown.
+                      enum:
+                      - "True"
+                      - "False"
+                      - Unknown
+                      type: string
+                    type:
+                      description: type of condition in CamelCase or in foo.example.com/CamelCase.
+                      maxLength: 316
+                      pattern: ^([a-z0-9]([-a-z0-9]*[a-z0-9])?(\.[a-z0-9]([-a-z0-9]*[a-z0-9])?)*/)?(([A-Za-z0-9][-A-Za-z0-9_.]*)?[A-Za-z0-9])$
+                      type: string
+                  required:
+                  - lastTransitionTime
+                  - message
+                  - reason
+                  - status
+                  - type
+                  type: object
+                type: array
+                x-kubernetes-list-map-keys:
+                - type
+                x-kubernetes-list-type: map
+              instanceTypes:
+                description: InstanceTypes counts the types that the pool can launch.
+                format: int32
+                type: integer
+              kubelet:
+                description: Kubelet lists each effective kubelet value with its source.
+                items:
+                  description: KubeletValue is one effective kubelet setting of a
+                    pool.
+                  properties:
+                    field:
+                      description: 'Field is the setting''s name, with the key for
+                        a map: "kubeReserved.cpu".'
+                      type: string
+                    overrides:
+                      description: Overrides is the class's value, when the pool's
+                        hides it.
+                      type: string
+                    source:
+                      description: Source is NodePool, NodeClass, UserData, Cluster
+                        or Default.
+                      type: string
+                    value:
+                      type: string
+                  required:
+                  - field
+                  - source
+                  - value
+                  type: object
+                type: array
+              nodes:
+                description: Nodes counts the pool's nodes, launches in flight included.
+                format: int32
+                type: integer
+              observedGeneration:
+                format: int64
+                type: integer
+              pricePerHour:
+                description: PricePerHour is the sum of their instance prices.
+                type: number
+              priceSource:
+                description: PriceSource says where prices come from, and whether
+                  they are borrowed from another region.
+                type: string
+              resources:
+                additionalProperties:
+                  anyOf:
+                  - type: integer
+                  - type: string
+                  pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                  x-kubernetes-int-or-string: true
+                description: Resources is the sum of their capacity, which the limits
+                  cap.
+                type: object
+              warnings:
+                description: Warnings are what the plugins said, such as where Purlin's
+                  value overrides the user data's.
+                items:
+                  type: string
+                type: array
+            type: object
+        required:
+        - spec
+        type: object
+        x-kubernetes-validations:
+        - message: the name becomes a node label, so it may have at most 63 characters
+          rule: size(self.metadata.name) <= 63
+    served: true
+    storage: true
+    subresources:
+      status: {}

@@ -1,0 +1,65 @@
+// Package cloud holds the words in which the controllers and the AWS provider talk.
+package cloud
+
+import (
+	"errors"
+	"time"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+)
+
+// LaunchRequest asks for one instance, in one call to EC2.
+type LaunchRequest struct {
+	// Token makes the call idempotent: a repeat, even by another process, gives no second instance.
+	Token string
+	// Claim, ClaimUID and Pool become tags at creation.
+	Claim, ClaimUID, Pool string
+	// Class gives subnets, security groups and the instance profile through its status.
+	Class        *v1alpha1.NodeClass
+	CapacityType string
+	// Candidates are in order of preference.
+	Candidates []Candidate
+	// Addresses is how many the node and its pods will take from the subnet.
+	Addresses int
+}
+
+// Candidate is one instance type in one zone, with what it would boot.
+type Candidate struct {
+	InstanceType, Zone string
+	ImageID            string
+	UserData           []byte
+}
+
+// Instance is one of this cluster's instances.
+type Instance struct {
+	ID                               string
+	InstanceType, Zone, CapacityType string
+	ImageID, SubnetID                string
+	SecurityGroups                   []string
+	// State is EC2's word: pending, running, shutting-down, terminated, stopping or stopped.
+	State string
+	// StateReason is EC2's explanation of the last change of state.
+	StateReason string
+	LaunchTime  time.Time
+	// Claim and ClaimUID come from the tags.
+	Claim, ClaimUID string
+	Tags            map[string]string
+}
+
+// ProviderID is what the instance's node will have as spec.providerID.
+func (i Instance) ProviderID() string { return "aws:///" + i.Zone + "/" + i.ID }
+
+// Alive is false once the instance is stopping or terminating.
+func (i Instance) Alive() bool { return i.State == "pending" || i.State == "running" }
+
+// A launch's error wraps at most one of the first three. Any other leaves the outcome unknown: repeat with the same token.
+var (
+	// ErrNoCapacity means that nothing was launched, and that other offerings may work.
+	ErrNoCapacity = errors.New("no capacity")
+	// ErrRejected means that nothing was launched, for a fault of configuration or permission, or one that we do not know.
+	ErrRejected = errors.New("launch rejected")
+	// ErrTokenUsed means that EC2 accepted this token before with other parameters, so an instance may exist.
+	ErrTokenUsed = errors.New("launch token already used")
+	// ErrNotFound means that EC2 does not list the instance. Soon after a launch, that does not mean it is gone.
+	ErrNotFound = errors.New("instance not found")
+)

@@ -1,0 +1,31 @@
+// Package userdata runs a class's chain of plugins to get a node's user data.
+package userdata
+
+import (
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/nodespec"
+)
+
+// Input is everything that user data depends on, but for the modules themselves.
+type Input struct {
+	Cluster nodespec.Cluster
+	Node    nodespec.Node
+	// UserData and Plugins are the class's.
+	UserData string
+	Plugins  []v1alpha1.PluginReference
+}
+
+// Result is one node's user data. It is shared through the cache: never edit it.
+type Result struct {
+	// Data is what EC2 gets, before base64. It is Text, or Text compressed.
+	Data []byte
+	Text string
+	// Warnings say, among other things, where Purlin's value overrides the user's.
+	Warnings []string
+	// Declared is what the user data adds to the input's Node.
+	Declared nodespec.Declared
+	// Modules gives the digest of each module that ran, by plugin name.
+	Modules map[string]string
+	// UserDigest covers the class's user data after the user's own plugins, and never a built-in family's output.
+	UserDigest string
+}
