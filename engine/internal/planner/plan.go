@@ -80,3 +80,24 @@ type Refusal struct {
 type Rejection struct {
 	Pool, Reason, Detail string
 }
+
+// The reasons of refusals and rejections.
+const (
+	ReasonInvalid        = "InvalidPod"
+	ReasonGated          = "SchedulingGated"
+	ReasonUnsupported    = "Unsupported"
+	ReasonVolume         = "VolumeNotReady"
+	ReasonNoPool         = "NoNodePool"
+	ReasonPoolNotReady   = "PoolNotReady"
+	ReasonTaint          = "UntoleratedTaint"
+	ReasonSelector       = "NoMatchingOffering"
+	ReasonTooLarge       = "DoesNotFit"
+	ReasonHostPort       = "HostPortTaken"
+	ReasonPolicyDenied   = "PolicyDenied"
+	ReasonUnavailable    = "CapacityUnavailable"
+	ReasonMinValues      = "MinValuesUnmet"
+	ReasonTopology       = "TopologyUnsatisfiable"
+	ReasonNoAddresses    = "SubnetFull"
+	ReasonLimitReached   = "LimitReached"
+	ReasonNoExistingRoom = "NoRoom"
+)

@@ -1,0 +1,70 @@
+package planner
+
+import (
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	apiresource "k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/component-helpers/resource"
+)
+
+// Requests returns what kube-scheduler counts for a pod, in a new map: containers, init containers and sidecars,
+// pod-level resources, overhead, and a resize in progress. A limit stands in for a missing request. The pod's slot is
+// not included.
+func Requests(pod *corev1.Pod) corev1.ResourceList {
+	return effectiveRequests(pod, nil)
+}
+
+// effectiveRequests is Requests after the defaults that admission would take from the namespace's LimitRanges.
+func effectiveRequests(pod *corev1.Pod, defaults corev1.ResourceList) corev1.ResourceList {
+	admitted := &corev1.Pod{Status: pod.Status, Spec: corev1.PodSpec{
+		Containers:     withDefaultRequests(pod.Spec.Containers, defaults),
+		InitContainers: withDefaultRequests(pod.Spec.InitContainers, defaults),
+		Overhead:       pod.Spec.Overhead,
+		Resources:      pod.Spec.Resources,
+	}}
+	if own := pod.Spec.Resources; own != nil && len(own.Limits) > 0 {
+		// A pod-level limit becomes the request only where no container asks for that resource.
+		asked := resource.AggregateContainerRequests(admitted, resource.PodResourcesOptions{})
+		limits := maps.Clone(own.Limits)
+		maps.DeleteFunc(limits, func(name corev1.ResourceName, _ apiresource.Quantity) bool {
+			_, ok := asked[name]
+			return ok && (name == corev1.ResourceCPU || name == corev1.ResourceMemory)
+		})
+		admitted.Spec.Resources = &corev1.ResourceRequirements{Requests: filled(own.Requests, limits)}
+	}
+	return resource.PodRequests(admitted, resource.PodResourcesOptions{
+		UseStatusResources: len(pod.Status.ContainerStatuses) > 0,
+		InPlacePodLevelResourcesVerticalScalingEnabled: pod.Status.Resources != nil,
+	})
+}
+
+// withDefaultRequests copies the containers only when one of them lacks a request.
+func withDefaultRequests(containers []corev1.Container, defaults corev1.ResourceList) []corev1.Container {
+	copied := false
+	for i := range containers {
+		own := containers[i].Resources
+		requests := filled(filled(own.Requests, own.Limits), defaults)
+		if len(requests) == len(own.Requests) {
+			continue
+		}
+		if !copied {
+			containers, copied = slices.Clone(containers), true
+		}
+		containers[i].Resources.Requests = requests
+	}
+	return containers
+}
+
+// filled returns list with its missing entries taken from defaults. It returns list itself when none is missing.
+func filled(list, defaults corev1.ResourceList) corev1.ResourceList {
+	for name := range defaults {
+		if _, ok := list[name]; !ok {
+			merged := maps.Clone(defaults)
+			maps.Copy(merged, list)
+			return merged
+		}
+	}
+	return list
+}
