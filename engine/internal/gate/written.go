@@ -1,0 +1,164 @@
+package gate
+
+import (
+	"encoding/json"
+	"maps"
+	"reflect"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+)
+
+// writtenFields are the fields of input.pod that Write changes.
+var writtenFields = []string{"affinity", "topologySpreadConstraints", "annotations"}
+
+// Write returns a copy of the pod with the admission's constraints beside its own, and the annotation that records
+// them. The copy shares all that did not change.
+func Write(pod *corev1.Pod, admission *v1alpha1.Admission) *corev1.Pod {
+	pod = editable(pod)
+	record, _ := json.Marshal(admission) // It holds only strings, numbers and lists.
+	pod.Annotations[v1alpha1.AnnotationAdmission] = string(record)
+
+	constraints := requiredOf(pod)
+	if len(admission.NotIn)+len(admission.EitherNotIn) > 0 {
+		constraints.nodes = narrow(constraints.nodes, admission)
+	}
+	constraints.together = append(constraints.together, admission.Together...)
+	constraints.apart = append(constraints.apart, admission.Apart...)
+	constraints.setOn(pod)
+	pod.Spec.TopologySpreadConstraints = append(pod.Spec.TopologySpreadConstraints, admission.Spread...)
+	return pod
+}
+
+// narrow adds the requirements to every term, since a node need meet only one term.
+func narrow(own []corev1.NodeSelectorTerm, admission *v1alpha1.Admission) (terms []corev1.NodeSelectorTerm) {
+	additions := [][]corev1.NodeSelectorRequirement{admission.NotIn}
+	for _, either := range admission.EitherNotIn {
+		var next [][]corev1.NodeSelectorRequirement
+		for _, addition := range additions {
+			for _, choice := range either {
+				next = append(next, append(slices.Clip(addition), choice))
+			}
+		}
+		additions = next
+	}
+	for _, term := range own {
+		if len(term.MatchExpressions)+len(term.MatchFields) == 0 {
+			// An empty term matches no node, and would match many if it were added to.
+			terms = append(terms, term)
+			continue
+		}
+		for _, addition := range additions {
+			terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: slices.Concat(term.MatchExpressions, addition), MatchFields: term.MatchFields})
+		}
+	}
+	if len(own) == 0 {
+		for _, addition := range additions {
+			terms = append(terms, corev1.NodeSelectorTerm{MatchExpressions: addition})
+		}
+	}
+	return terms
+}
+
+// Erase undoes Write. It returns the pod itself if nothing was written.
+func Erase(pod *corev1.Pod) *corev1.Pod {
+	admission := v1alpha1.AdmissionOf(pod)
+	if admission == nil {
+		return pod
+	}
+	pod = editable(pod)
+	delete(pod.Annotations, v1alpha1.AnnotationAdmission)
+	constraints := requiredOf(pod)
+	constraints.nodes = widen(constraints.nodes, admission)
+	constraints.together = without(constraints.together, admission.Together)
+	constraints.apart = without(constraints.apart, admission.Apart)
+	constraints.setOn(pod)
+	pod.Spec.TopologySpreadConstraints = without(pod.Spec.TopologySpreadConstraints, admission.Spread)
+	return pod
+}
+
+func widen(written []corev1.NodeSelectorTerm, admission *v1alpha1.Admission) (terms []corev1.NodeSelectorTerm) {
+	for _, term := range written {
+		own := without(term.MatchExpressions, admission.NotIn)
+		for _, either := range admission.EitherNotIn {
+			for _, choice := range either {
+				if rest := without(own, []corev1.NodeSelectorRequirement{choice}); len(rest) < len(own) {
+					own = rest
+					break
+				}
+			}
+		}
+		if onlyWritten := len(own)+len(term.MatchFields) == 0 && len(term.MatchExpressions) > 0; !onlyWritten {
+			terms = appendNew(terms, corev1.NodeSelectorTerm{MatchExpressions: own, MatchFields: term.MatchFields})
+		}
+	}
+	return terms
+}
+
+// without removes the last occurrence of each item, since the pod's own come first.
+func without[T any](list, items []T) []T {
+	list = slices.Clone(list)
+	slices.Reverse(list)
+	for _, item := range items {
+		if i := indexOf(list, item); i >= 0 {
+			list = slices.Delete(list, i, i+1)
+		}
+	}
+	if len(list) == 0 {
+		return nil
+	}
+	slices.Reverse(list)
+	return list
+}
+
+// editable copies a pod deeply enough for Write and Erase.
+func editable(pod *corev1.Pod) *corev1.Pod {
+	edited := *pod
+	edited.Annotations = make(map[string]string, len(pod.Annotations)+1)
+	maps.Copy(edited.Annotations, pod.Annotations)
+	edited.Spec.Affinity = pod.Spec.Affinity.DeepCopy()
+	edited.Spec.TopologySpreadConstraints = slices.Clone(pod.Spec.TopologySpreadConstraints)
+	return &edited
+}
+
+// required holds a pod's required affinities, without the optional structs around them.
+type required struct {
+	nodes           []corev1.NodeSelectorTerm
+	together, apart []corev1.PodAffinityTerm
+}
+
+func requiredOf(pod *corev1.Pod) required {
+	affinity := valueOf(pod.Spec.Affinity)
+	return required{
+		nodes:    valueOf(valueOf(affinity.NodeAffinity).RequiredDuringSchedulingIgnoredDuringExecution).NodeSelectorTerms,
+		together: valueOf(affinity.PodAffinity).RequiredDuringSchedulingIgnoredDuringExecution,
+		apart:    valueOf(affinity.PodAntiAffinity).RequiredDuringSchedulingIgnoredDuringExecution,
+	}
+}
+
+func (r required) setOn(pod *corev1.Pod) {
+	affinity := valueOf(pod.Spec.Affinity)
+	nodes, together, apart := valueOf(affinity.NodeAffinity), valueOf(affinity.PodAffinity), valueOf(affinity.PodAntiAffinity)
+	nodes.RequiredDuringSchedulingIgnoredDuringExecution = unlessZero(corev1.NodeSelector{NodeSelectorTerms: r.nodes})
+	together.RequiredDuringSchedulingIgnoredDuringExecution = r.together
+	apart.RequiredDuringSchedulingIgnoredDuringExecution = r.apart
+	pod.Spec.Affinity = unlessZero(corev1.Affinity{
+		NodeAffinity: unlessZero(nodes), PodAffinity: unlessZero(together), PodAntiAffinity: unlessZero(apart),
+	})
+}
+
+func valueOf[T any](pointer *T) (value T) {
+	if pointer != nil {
+		value = *pointer
+	}
+	return value
+}
+
+func unlessZero[T any](value T) *T {
+	if reflect.ValueOf(value).IsZero() {
+		return nil
+	}
+	return &value
+}
