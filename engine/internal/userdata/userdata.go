@@ -9,7 +9,8 @@ import (
 // Input is everything that user data depends on, but for the modules themselves.
 type Input struct {
 	Cluster nodespec.Cluster
-	Node    nodespec.Node
+	// Node is the node before any user data: it must not already hold a Result's Declared.
+	Node nodespec.Node
 	// UserData and Plugins are the class's.
 	UserData string
 	Plugins  []v1alpha1.PluginReference
@@ -22,9 +23,10 @@ type Result struct {
 	Text string
 	// Warnings say, among other things, where Purlin's value overrides the user's.
 	Warnings []string
-	// Declared is what the user data adds to the input's Node.
+	// Declared is what the user data adds to the input's Node. Its values win, and its maps merge key by key.
+	// Its labels may include some that kubelet refuses, which must be added through the API.
 	Declared nodespec.Declared
-	// Modules gives the digest of each module that ran, by plugin name.
+	// Modules gives the digest of each of the class's plugins, by name.
 	Modules map[string]string
 	// UserDigest covers the class's user data after the user's own plugins, and never a built-in family's output.
 	UserDigest string

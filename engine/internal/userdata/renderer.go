@@ -1,0 +1,159 @@
+package userdata
+
+import (
+	"context"
+	"crypto/sha256"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"golang.org/x/sync/singleflight"
+	"k8s.io/utils/lru"
+
+	"purlin.dev/purlin/engine/internal/nodespec"
+	"purlin.dev/purlin/plugins"
+)
+
+const (
+	cacheSize = 1024
+	// retryAfter keeps a plugin that loops from costing every caller its whole time limit.
+	retryAfter = time.Minute
+)
+
+// ErrLoading marks a plugin that is on its way, and so no fault of the class that names it.
+var ErrLoading = errors.New("it is still loading")
+
+// Source gives the module of each UserDataPlugin. It does no I/O on the launch path.
+type Source interface {
+	Module(ctx context.Context, name string) (*plugins.Module, error)
+}
+
+// Options configure a Renderer.
+type Options struct {
+	// Plugins holds the users' modules. Nil means that there are none.
+	Plugins Source
+	// OneOff suits a command: the built-in families load sooner, and each render is slower.
+	OneOff bool
+}
+
+// Renderer renders user data, and remembers it by input and module digests. It is safe for concurrent use.
+type Renderer struct {
+	source   Source
+	families func() (*plugins.Module, error)
+	cache    *lru.Cache
+	flights  singleflight.Group
+	now      func() time.Time
+}
+
+// NewRenderer loads nothing until it is needed.
+func NewRenderer(options Options) *Renderer {
+	r := &Renderer{source: options.Plugins, families: compiledFamilies, cache: lru.New(cacheSize), now: time.Now}
+	if options.OneOff {
+		r.families = interpretedFamilies
+	}
+	return r
+}
+
+// The built-in families never change, so a process loads them once.
+var (
+	compiledFamilies    = sync.OnceValues(func() (*plugins.Module, error) { return plugins.LoadFamilies(context.Background(), false) })
+	interpretedFamilies = sync.OnceValues(func() (*plugins.Module, error) { return plugins.LoadFamilies(context.Background(), true) })
+)
+
+// Warm compiles the built-in families, which takes seconds, so that the first render need not.
+func (r *Renderer) Warm() error {
+	_, err := r.families()
+	return err
+}
+
+// outcome is a cached render.
+type outcome struct {
+	result *Result
+	err    error
+	// A failure stands only for the very modules that had it, since reloading one may raise its limits.
+	modules []*plugins.Module
+	expires time.Time
+}
+
+// Render runs the class's plugins in turn, then the family's. An error names the plugin or the field at fault.
+func (r *Renderer) Render(ctx context.Context, in Input) (*Result, error) {
+	modules, err := r.modules(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	key, err := cacheKey(in, modules)
+	if err != nil {
+		return nil, err
+	}
+	if known, ok := r.cached(key, modules); ok {
+		return known.result, known.err
+	}
+	// Others may be waiting for the same render, so only the plugins' own limits end it.
+	flight := r.flights.DoChan(key, func() (any, error) {
+		result, err := r.render(context.WithoutCancel(ctx), in, modules)
+		known := outcome{result: result, err: err}
+		if err != nil {
+			known.modules = modules
+		}
+		if plugins.IsTransient(err) {
+			known.expires = r.now().Add(retryAfter)
+		}
+		r.cache.Add(key, known)
+		return result, err
+	})
+	select {
+	case done := <-flight:
+		return done.Val.(*Result), done.Err
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+// Declared gives what Render would declare. It runs nothing for a class with no user data and no plugins.
+func (r *Renderer) Declared(ctx context.Context, in Input) (nodespec.Declared, error) {
+	if in.UserData == "" && len(in.Plugins) == 0 {
+		return nodespec.Declared{}, nil
+	}
+	result, err := r.Render(ctx, in)
+	if err != nil {
+		return nodespec.Declared{}, err
+	}
+	return result.Declared, nil
+}
+
+func (r *Renderer) modules(ctx context.Context, in Input) ([]*plugins.Module, error) {
+	modules := make([]*plugins.Module, len(in.Plugins))
+	for i, reference := range in.Plugins {
+		err := errors.New("no module was given for it")
+		if r.source != nil {
+			modules[i], err = r.source.Module(ctx, reference.Name)
+		}
+		if err != nil {
+			return nil, fmt.Errorf("plugin %q: %w", reference.Name, err)
+		}
+	}
+	return modules, nil
+}
+
+func (r *Renderer) cached(key string, modules []*plugins.Module) (outcome, bool) {
+	value, ok := r.cache.Get(key)
+	known, _ := value.(outcome)
+	if ok && known.err != nil {
+		ok = slices.Equal(known.modules, modules) && (known.expires.IsZero() || r.now().Before(known.expires))
+	}
+	return known, ok
+}
+
+func cacheKey(in Input, modules []*plugins.Module) (string, error) {
+	hash := sha256.New()
+	if err := json.NewEncoder(hash).Encode(in); err != nil {
+		return "", fmt.Errorf("encoding the plugins' request: %w", err)
+	}
+	for _, module := range modules {
+		fmt.Fprintln(hash, module.Digest())
+	}
+	return string(hash.Sum(nil)), nil
+}

@@ -1,0 +1,155 @@
+// Package sdk helps write a Purlin user data plugin in Go. It needs only the standard library.
+//
+//	func main() {
+//		sdk.Main(func(req sdk.Request) (sdk.Response, error) {
+//			data, err := sdk.Append(req.UserData, "#!/bin/bash\necho hello\n")
+//			return sdk.Response{UserData: data}, err
+//		})
+//	}
+//
+// Build it with GOOS=wasip1 GOARCH=wasm.
+package sdk
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+)
+
+// ABI names the version of the request and response. Fields may be added within a version.
+const ABI = "purlin.dev/userdata/v1"
+
+// Request is what a plugin reads on stdin.
+type Request struct {
+	ABI     string  `json:"abi"`
+	Cluster Cluster `json:"cluster"`
+	Node    Node    `json:"node"`
+	// UserData is the class's own user data, or the previous plugin's output.
+	UserData string `json:"userData"`
+	// Config is what the NodeClass gives this plugin; see DecodeConfig.
+	Config json.RawMessage `json:"config"`
+}
+
+// Cluster is what a node must know to join.
+type Cluster struct {
+	Name     string `json:"name"`
+	Endpoint string `json:"endpoint"`
+	// CABundle is the API server's certificate authority: PEM, in base64.
+	CABundle    string `json:"caBundle"`
+	Version     string `json:"version"`
+	Region      string `json:"region"`
+	ServiceCIDR string `json:"serviceCIDR"`
+	// IPFamily is ipv4 or ipv6.
+	IPFamily string `json:"ipFamily"`
+}
+
+// Node describes the node to boot. It names no instance type or zone, because one launch may yield any of several.
+type Node struct {
+	Pool   string `json:"pool"`
+	Family string `json:"family"`
+	Arch   string `json:"arch"`
+	// Accelerator is nvidia, neuron or empty.
+	Accelerator string `json:"accelerator"`
+	// Labels holds only labels that kubelet accepts in --node-labels.
+	Labels map[string]string `json:"labels"`
+	// InstanceStorePolicy is RAID0 or empty.
+	InstanceStorePolicy string  `json:"instanceStorePolicy"`
+	Taints              []Taint `json:"taints"`
+	// Kubelet holds KubeletConfiguration fields by their JSON names. Its maps are complete.
+	Kubelet          map[string]any `json:"kubelet"`
+	KubeletExtraArgs []string       `json:"kubeletExtraArgs"`
+}
+
+// Taint is a taint that the node registers with.
+type Taint struct {
+	Key    string `json:"key"`
+	Value  string `json:"value"`
+	Effect string `json:"effect"`
+}
+
+// String spells the taint as kubelet's --register-with-taints does.
+func (t Taint) String() string {
+	if t.Value == "" {
+		return t.Key + ":" + t.Effect
+	}
+	return t.Key + "=" + t.Value + ":" + t.Effect
+}
+
+// Response is what a plugin writes on stdout.
+type Response struct {
+	UserData string `json:"userData"`
+	// Warnings appear in the NodeClass's status.
+	Warnings []string  `json:"warnings,omitempty"`
+	Node     *Declared `json:"node,omitempty"`
+	// Error refuses the request. Main sets it from the function's error.
+	Error string `json:"error,omitempty"`
+}
+
+// Declared is what the user data adds to the request's node. The planner counts on it, and later
+// plugins and the family find it in their requests. Maps in Kubelet merge key by key.
+type Declared struct {
+	Labels  map[string]string `json:"labels,omitempty"`
+	Taints  []Taint           `json:"taints,omitempty"`
+	Kubelet map[string]any    `json:"kubelet,omitempty"`
+}
+
+// DecodeConfig reads the plugin's config into v. A key that v lacks is an error, so that a typo shows.
+func (r Request) DecodeConfig(v any) error {
+	if len(r.Config) == 0 {
+		return nil
+	}
+	decoder := json.NewDecoder(bytes.NewReader(r.Config))
+	decoder.DisallowUnknownFields()
+	if err := decoder.Decode(v); err != nil {
+		return fmt.Errorf("config: %w", err)
+	}
+	return nil
+}
+
+// Main answers the request on stdin with render's response, or its error.
+func Main(render func(Request) (Response, error)) {
+	var reply any
+	reply, err := answer(os.Stdin, render)
+	if err != nil {
+		reply = map[string]string{"error": err.Error()}
+	}
+	if err := json.NewEncoder(os.Stdout).Encode(reply); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func answer(stdin io.Reader, render func(Request) (Response, error)) (Response, error) {
+	var req Request
+	if err := json.NewDecoder(stdin).Decode(&req); err != nil {
+		return Response{}, fmt.Errorf("reading the request: %w", err)
+	}
+	if req.ABI != ABI {
+		return Response{}, fmt.Errorf("the request's abi is %q, and this plugin speaks %s", req.ABI, ABI)
+	}
+	return render(req)
+}
+
+// ShellQuote makes s one word of a shell script, whatever it holds.
+func ShellQuote(s string) string {
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// KubeletAcceptsLabel says whether kubelet may set a label on its own node. Given any other in
+// --node-labels, it exits. Declare such a label instead, and Purlin adds it through the API.
+func KubeletAcceptsLabel(key string) bool {
+	prefix, name, hasPrefix := strings.Cut(key, "/")
+	within := func(domain string) bool { return prefix == domain || strings.HasSuffix(prefix, "."+domain) }
+	switch prefix {
+	case "kubernetes.io":
+		return !hasPrefix || name == "hostname" || name == "arch" || name == "os"
+	case "beta.kubernetes.io":
+		return !hasPrefix || name == "arch" || name == "os" || name == "instance-type"
+	case "topology.kubernetes.io", "failure-domain.beta.kubernetes.io":
+		return !hasPrefix || name == "zone" || name == "region"
+	}
+	return !hasPrefix || within("kubelet.kubernetes.io") || within("node.kubernetes.io") || !within("kubernetes.io") && !within("k8s.io")
+}
