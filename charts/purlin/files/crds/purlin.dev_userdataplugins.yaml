@@ -16,10 +16,25 @@ spec:
     singular: userdataplugin
   scope: Cluster
   versions:
-  - name: v1alpha1
+  - additionalPrinterColumns:
+    - jsonPath: .status.conditions[?(@.type=="Ready")].status
+      name: Ready
+      type: string
+    - jsonPath: .status.conditions[?(@.type=="Ready")].message
+      name: Status
+      type: string
+    - jsonPath: .status.digest
+      name: Digest
+      priority: 1
+      type: string
+    - jsonPath: .metadata.creationTimestamp
+      name: Age
+      type: date
+    name: v1alpha1
     schema:
       openAPIV3Schema:
-        description: UserDataPlugin says where a Wasm module comes from.
+        description: UserDataPlugin says where a Wasm module comes from. A NodeClass
+          runs it by naming it in its plugins.
         properties:
           apiVersion:
             description: |-
@@ -41,10 +56,83 @@ spec:
           spec:
             description: UserDataPluginSpec is the wanted state of a UserDataPlugin.
             properties:
+              configMap:
+                description: ConfigMapModule is a module in the binaryData of a ConfigMap
+                  in Purlin's namespace, plain or gzipped.
+                properties:
+                  key:
+                    description: Key may be left out when binaryData has only one.
+                    maxLength: 253
+                    type: string
+                  name:
+                    maxLength: 253
+                    minLength: 1
+                    type: string
+                required:
+                - name
+                type: object
               digest:
-                description: Digest pins the module, as sha256:HEX of the .wasm file.
+                description: |-
+                  Digest pins the module, as sha256:HEX of the .wasm file (not of an OCI manifest). It is checked
+                  before the module is compiled. Without it, a change to the ConfigMap or file is taken up.
+                pattern: ^sha256:[0-9a-f]{64}$
                 type: string
+              file:
+                description: FileModule is a module that is mounted in the controller's
+                  container, plain or gzipped.
+                properties:
+                  path:
+                    maxLength: 1024
+                    pattern: ^/.*\.wasm(\.gz)?$
+                    type: string
+                required:
+                - path
+                type: object
+              limits:
+                description: PluginLimits bound each run of a module.
+                properties:
+                  memory:
+                    anyOf:
+                    - type: integer
+                    - type: string
+                    description: Memory bounds the module's linear memory, from 1Mi
+                      to 1Gi. It defaults to 64Mi.
+                    pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                    x-kubernetes-int-or-string: true
+                  timeout:
+                    description: Timeout defaults to 5s.
+                    type: string
+                    x-kubernetes-validations:
+                    - message: timeout must be above zero and at most 1m
+                      rule: duration(self) > duration('0s') && duration(self) <= duration('1m')
+                type: object
+              oci:
+                description: OCIModule is a module in an OCI registry.
+                properties:
+                  image:
+                    description: |-
+                      Image is the artifact's reference, such as registry.example.com/plugins/mirror:v1. The spec's
+                      digest picks the content, so moving the tag changes nothing.
+                    maxLength: 512
+                    minLength: 1
+                    type: string
+                  pullSecret:
+                    description: |-
+                      PullSecret names a kubernetes.io/dockerconfigjson Secret in Purlin's namespace. ECR needs
+                      none: the controller's own AWS credentials are used.
+                    maxLength: 253
+                    type: string
+                required:
+                - image
+                type: object
             type: object
+            x-kubernetes-validations:
+            - message: set exactly one of oci, configMap and file
+              rule: '[has(self.oci), has(self.configMap), has(self.file)].filter(x,
+                x).size() == 1'
+            - message: a module from a registry needs a digest; purlin plugin push
+                prints it
+              rule: '!has(self.oci) || has(self.digest)'
           status:
             description: UserDataPluginStatus is the observed state of a UserDataPlugin.
             properties:
@@ -108,8 +196,92 @@ spec:
                 - type
                 x-kubernetes-list-type: map
               digest:
-                description: Digest is that of the module in use.
+                description: Digest is that of the module in use. After a failed update
+                  it is the last good one's.
                 type: string
+              lastGood:
+                description: LastGood is the spec that the module in use came from.
+                  A restarted controller falls back on it.
+                properties:
+                  configMap:
+                    description: ConfigMapModule is a module in the binaryData of
+                      a ConfigMap in Purlin's namespace, plain or gzipped.
+                    properties:
+                      key:
+                        description: Key may be left out when binaryData has only
+                          one.
+                        maxLength: 253
+                        type: string
+                      name:
+                        maxLength: 253
+                        minLength: 1
+                        type: string
+                    required:
+                    - name
+                    type: object
+                  digest:
+                    description: |-
+                      Digest pins the module, as sha256:HEX of the .wasm file (not of an OCI manifest). It is checked
+                      before the module is compiled. Without it, a change to the ConfigMap or file is taken up.
+                    pattern: ^sha256:[0-9a-f]{64}$
+                    type: string
+                  file:
+                    description: FileModule is a module that is mounted in the controller's
+                      container, plain or gzipped.
+                    properties:
+                      path:
+                        maxLength: 1024
+                        pattern: ^/.*\.wasm(\.gz)?$
+                        type: string
+                    required:
+                    - path
+                    type: object
+                  limits:
+                    description: PluginLimits bound each run of a module.
+                    properties:
+                      memory:
+                        anyOf:
+                        - type: integer
+                        - type: string
+                        description: Memory bounds the module's linear memory, from
+                          1Mi to 1Gi. It defaults to 64Mi.
+                        pattern: ^(\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))(([KMGTPE]i)|[numkMGTPE]|([eE](\+|-)?(([0-9]+(\.[0-9]*)?)|(\.[0-9]+))))?$
+                        x-kubernetes-int-or-string: true
+                      timeout:
+                        description: Timeout defaults to 5s.
+                        type: string
+                        x-kubernetes-validations:
+                        - message: timeout must be above zero and at most 1m
+                          rule: duration(self) > duration('0s') && duration(self)
+                            <= duration('1m')
+                    type: object
+                  oci:
+                    description: OCIModule is a module in an OCI registry.
+                    properties:
+                      image:
+                        description: |-
+                          Image is the artifact's reference, such as registry.example.com/plugins/mirror:v1. The spec's
+                          digest picks the content, so moving the tag changes nothing.
+                        maxLength: 512
+                        minLength: 1
+                        type: string
+                      pullSecret:
+                        description: |-
+                          PullSecret names a kubernetes.io/dockerconfigjson Secret in Purlin's namespace. ECR needs
+                          none: the controller's own AWS credentials are used.
+                        maxLength: 253
+                        type: string
+                    required:
+                    - image
+                    type: object
+                type: object
+                x-kubernetes-validations:
+                - message: set exactly one of oci, configMap and file
+                  rule: '[has(self.oci), has(self.configMap), has(self.file)].filter(x,
+                    x).size() == 1'
+                - message: a module from a registry needs a digest; purlin plugin
+                    push prints it
+                  rule: '!has(self.oci) || has(self.digest)'
               observedGeneration:
                 format: int64
                 type: integer
