@@ -9,9 +9,53 @@ type Disruption struct {
 	ConsolidationPolicy string `json:"consolidationPolicy,omitempty"`
 	// ConsolidateAfter is how long a node's pods must have been unchanged first. The default is 0s.
 	ConsolidateAfter Span `json:"consolidateAfter,omitempty"`
-	// Budgets cap how many nodes are disrupted at once; the tightest active one rules. The default is one of 10%.
+	// MinSavingPercent is how much of the removed nodes' cost a replacement must save. The default is 5.
+	// +kubebuilder:validation:Minimum=1
+	// +kubebuilder:validation:Maximum=100
+	MinSavingPercent *int32 `json:"minSavingPercent,omitempty"`
+	// Budgets cap how many nodes are disrupted at once; the tightest active one rules. While none is active, the cap is 10%.
 	// +kubebuilder:validation:MaxItems=50
 	Budgets []Budget `json:"budgets,omitempty"`
+	// Windows are the only times at which disruption starts, for the reasons that they name. The default is any time.
+	// +kubebuilder:validation:MaxItems=50
+	Windows []Window `json:"windows,omitempty"`
+	// AtLimit says how a drifted or expired node is replaced when the pool's limits leave no room for its replacement:
+	// Wait, Surge (exceed the limits by one move) or DeleteFirst. The default is Wait.
+	// +kubebuilder:validation:Enum=Wait;Surge;DeleteFirst
+	AtLimit string `json:"atLimit,omitempty"`
+	// DeregistrationDelay is how long an instance outlives its node's exclusion from load balancers. The default is 0s.
+	// +kubebuilder:validation:XValidation:rule="self != 'Never'",message="deregistrationDelay must be a length of time, such as 120s"
+	DeregistrationDelay Span `json:"deregistrationDelay,omitempty"`
+}
+
+// The values of Disruption.ConsolidationPolicy.
+const (
+	ConsolidateWhenEmpty         = "WhenEmpty"
+	ConsolidateWhenUnderutilized = "WhenEmptyOrUnderutilized"
+	ConsolidateBalanced          = "Balanced"
+)
+
+// The values of Disruption.AtLimit.
+const (
+	AtLimitWait        = "Wait"
+	AtLimitSurge       = "Surge"
+	AtLimitDeleteFirst = "DeleteFirst"
+)
+
+// Window is a recurring time in which voluntary disruption may start.
+type Window struct {
+	// Schedule is a five-field cron expression, or a word such as @daily, at which the window opens.
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:Pattern=`^\s*(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})\s*$`
+	Schedule string `json:"schedule"`
+	// Duration is how long it stays open, by the wall clock of its zone.
+	// +kubebuilder:validation:Pattern=`^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$`
+	Duration string `json:"duration"`
+	// TimeZone is the IANA zone of the schedule. The default is UTC.
+	TimeZone string `json:"timeZone,omitempty"`
+	// Reasons are those that the window applies to. None means all.
+	// +kubebuilder:validation:items:Enum=Underutilized;Empty;Drifted;Expired
+	Reasons []string `json:"reasons,omitempty"`
 }
 
 // Budget caps voluntary disruption.
@@ -26,8 +70,10 @@ type Budget struct {
 	// +kubebuilder:validation:items:Enum=Underutilized;Empty;Drifted;Expired
 	Reasons []string `json:"reasons,omitempty"`
 	// Schedule is a five-field cron expression, or a word such as @daily, at which the budget becomes active.
+	// +kubebuilder:validation:MaxLength=256
+	// +kubebuilder:validation:Pattern=`^\s*(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})\s*$`
 	Schedule string `json:"schedule,omitempty"`
-	// Duration is how long the budget then stays active.
+	// Duration is how long the budget then stays active, by the wall clock of its zone.
 	// +kubebuilder:validation:Pattern=`^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$`
 	Duration string `json:"duration,omitempty"`
 	// TimeZone is the IANA zone of the schedule. The default is UTC.
@@ -53,4 +99,50 @@ type LaunchInput struct {
 	Hash    string `json:"hash"`
 	// Value is the input for people, or its digest where it may hold secrets.
 	Value string `json:"value,omitempty"`
+	// Source is Lookup for what was found in AWS or the cluster, Default for what Purlin chose, and empty for a setting.
+	Source string `json:"source,omitempty"`
+}
+
+// Move is a node's part in the removal of one or more nodes. It holds all that another replica needs to carry on.
+type Move struct {
+	// ID is shared by the move's nodes, and names its Decision.
+	ID string `json:"id"`
+	// Reason is why the nodes go, such as Underutilized or Drifted.
+	Reason string `json:"reason"`
+	// Phase is Waiting (for replacements, or for the node's turn), Draining, Removing or Abandoned.
+	Phase string `json:"phase"`
+	// Since is when the phase began.
+	Since metav1.Time `json:"since"`
+	// Order is the node's turn among the move's nodes, from 0, and Nodes is their number.
+	Order int32 `json:"order,omitempty"`
+	Nodes int32 `json:"nodes,omitempty"`
+	// Replacements is the number of NodeClaims that are launched for the move.
+	Replacements int32 `json:"replacements,omitempty"`
+	// Target is a digest of the drift that the move cures.
+	Target string `json:"target,omitempty"`
+	// Workloads own the pods that the drain evicts. They are written before the first eviction.
+	Workloads []MovedWorkload `json:"workloads,omitempty"`
+	// Progress is when the drain last evicted a pod, or saw one end.
+	Progress *metav1.Time `json:"progress,omitempty"`
+	// Failures counts the node's abandoned moves, and sets how long the next one waits.
+	Failures int32 `json:"failures,omitempty"`
+	// Message says why the move was abandoned.
+	Message string `json:"message,omitempty"`
+}
+
+// The phases of a Move.
+const (
+	MoveWaiting   = "Waiting"
+	MoveDraining  = "Draining"
+	MoveRemoving  = "Removing"
+	MoveAbandoned = "Abandoned"
+)
+
+// MovedWorkload counts one controller's pods on a node that is drained.
+type MovedWorkload struct {
+	// UID is the controller's.
+	UID  string `json:"uid"`
+	Pods int32  `json:"pods"`
+	// Ready is how many of them were Ready.
+	Ready int32 `json:"ready,omitempty"`
 }

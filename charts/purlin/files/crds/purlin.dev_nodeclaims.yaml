@@ -308,6 +308,10 @@ spec:
                       type: string
                     hash:
                       type: string
+                    source:
+                      description: Source is Lookup for what was found in AWS or the
+                        cluster, Default for what Purlin chose, and empty for a setting.
+                      type: string
                     value:
                       description: Value is the input for people, or its digest where
                         it may hold secrets.

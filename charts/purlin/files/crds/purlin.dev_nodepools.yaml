@@ -64,15 +64,25 @@ spec:
               disruption:
                 description: Disruption says when nodes may be removed or replaced.
                 properties:
+                  atLimit:
+                    description: |-
+                      AtLimit says how a drifted or expired node is replaced when the pool's limits leave no room for its replacement:
+                      Wait, Surge (exceed the limits by one move) or DeleteFirst. The default is Wait.
+                    enum:
+                    - Wait
+                    - Surge
+                    - DeleteFirst
+                    type: string
                   budgets:
                     description: Budgets cap how many nodes are disrupted at once;
-                      the tightest active one rules. The default is one of 10%.
+                      the tightest active one rules. While none is active, the cap
+                      is 10%.
                     items:
                       description: Budget caps voluntary disruption.
                       properties:
                         duration:
                           description: Duration is how long the budget then stays
-                            active.
+                            active, by the wall clock of its zone.
                           pattern: ^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$
                           type: string
                         nodes:
@@ -95,6 +105,8 @@ spec:
                         schedule:
                           description: Schedule is a five-field cron expression, or
                             a word such as @daily, at which the budget becomes active.
+                          maxLength: 256
+                          pattern: ^\s*(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})\s*$
                           type: string
                         timeZone:
                           description: TimeZone is the IANA zone of the schedule.
@@ -120,6 +132,62 @@ spec:
                     - WhenEmptyOrUnderutilized
                     - Balanced
                     type: string
+                  deregistrationDelay:
+                    description: DeregistrationDelay is how long an instance outlives
+                      its node's exclusion from load balancers. The default is 0s.
+                    maxLength: 32
+                    pattern: ^(([0-9]+(s|m|h))+|Never)$
+                    type: string
+                    x-kubernetes-validations:
+                    - message: deregistrationDelay must be a length of time, such
+                        as 120s
+                      rule: self != 'Never'
+                  minSavingPercent:
+                    description: MinSavingPercent is how much of the removed nodes'
+                      cost a replacement must save. The default is 5.
+                    format: int32
+                    maximum: 100
+                    minimum: 1
+                    type: integer
+                  windows:
+                    description: Windows are the only times at which disruption starts,
+                      for the reasons that they name. The default is any time.
+                    items:
+                      description: Window is a recurring time in which voluntary disruption
+                        may start.
+                      properties:
+                        duration:
+                          description: Duration is how long it stays open, by the
+                            wall clock of its zone.
+                          pattern: ^((([0-9]+(h|m))|([0-9]+h[0-9]+m))(0s)?)$
+                          type: string
+                        reasons:
+                          description: Reasons are those that the window applies to.
+                            None means all.
+                          items:
+                            enum:
+                            - Underutilized
+                            - Empty
+                            - Drifted
+                            - Expired
+                            type: string
+                          type: array
+                        schedule:
+                          description: Schedule is a five-field cron expression, or
+                            a word such as @daily, at which the window opens.
+                          maxLength: 256
+                          pattern: ^\s*(@(annually|yearly|monthly|weekly|daily|midnight|hourly)|\S+(\s+\S+){4})\s*$
+                          type: string
+                        timeZone:
+                          description: TimeZone is the IANA zone of the schedule.
+                            The default is UTC.
+                          type: string
+                      required:
+                      - duration
+                      - schedule
+                      type: object
+                    maxItems: 50
+                    type: array
                 type: object
               limits:
                 additionalProperties:
