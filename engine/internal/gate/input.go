@@ -8,7 +8,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	resourcehelper "k8s.io/component-helpers/resource"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/planner"
@@ -37,10 +36,6 @@ func IsSystem(pod *corev1.Pod) bool {
 func BelongsToNode(pod *corev1.Pod) bool {
 	owner := metav1.GetControllerOfNoCopy(pod)
 	return owner != nil && (owner.Kind == "DaemonSet" || owner.Kind == "Node")
-}
-
-func requestsOf(pod *corev1.Pod) corev1.ResourceList {
-	return resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})
 }
 
 func (s *Set) podInput(pod *corev1.Pod, requests corev1.ResourceList, namespaceLabels map[string]string) *policies.Pod {

@@ -109,7 +109,7 @@ func (p *Policy) matches(pod *corev1.Pod, namespaceLabels map[string]string) boo
 // denials puts a verdict, or the failure to reach one, in the planner's terms.
 func (p *Policy) denials(verdict policies.Verdict, err error) []planner.Denial {
 	if err != nil {
-		p.Count(Counts{Errors: 1, LastError: clip(err.Error())})
+		p.countError(err)
 		denial := p.denial("the policy failed: " + err.Error())
 		denial.Failed = true
 		denial.Advisory = denial.Advisory || p.Version.Spec.FailurePolicy == v1alpha1.PolicyFailureIgnore
@@ -139,6 +139,8 @@ func (p *Policy) Count(more Counts) {
 		p.counts.LastError = more.LastError
 	}
 }
+
+func (p *Policy) countError(err error) { p.Count(Counts{Errors: 1, LastError: clip(err.Error())}) }
 
 // TakeCounts returns the policy's counts and clears them.
 func (p *Policy) TakeCounts() Counts {

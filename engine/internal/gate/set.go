@@ -181,7 +181,7 @@ func (s *Set) Disruption(removal Removal) []planner.Denial {
 		for _, pod := range removal.Node.Pods {
 			namespaceLabels := namespaces.of(pod.Object.Namespace)
 			if !BelongsToNode(pod.Object) && policy.matches(pod.Object, namespaceLabels) {
-				pods = append(pods, *s.podInput(pod.Object, requestsOf(pod.Object), namespaceLabels))
+				pods = append(pods, *s.podInput(pod.Object, planner.Requests(pod.Object), namespaceLabels))
 			}
 		}
 		if pods != nil || policy.Version.Spec.Match == nil {
