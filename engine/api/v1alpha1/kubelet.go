@@ -8,24 +8,32 @@ type Kubelet struct {
 	// +kubebuilder:validation:XValidation:rule="self.all(a, isIP(a))",message="each clusterDNS entry must be an IP address"
 	ClusterDNS []string `json:"clusterDNS,omitempty"`
 	// MaxPods defaults to what the class's podNetworking can address.
-	// +kubebuilder:validation:Minimum=0
+	// +kubebuilder:validation:Minimum=1
 	MaxPods *int32 `json:"maxPods,omitempty"`
+	// PodsPerCore lowers maxPods to this many for each vCPU. Zero means no such cap.
 	// +kubebuilder:validation:Minimum=0
 	PodsPerCore *int32 `json:"podsPerCore,omitempty"`
+	// SystemReserved is kept from pods for the operating system. The default is none.
 	// +kubebuilder:validation:MaxProperties=4
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k in ['cpu','memory','ephemeral-storage','pid'])",message="the keys are cpu, memory, ephemeral-storage and pid"
 	SystemReserved map[string]string `json:"systemReserved,omitempty"`
+	// KubeReserved is kept from pods for the kubelet and the runtime. Each key defaults to what the family's image reserves.
 	// +kubebuilder:validation:MaxProperties=4
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k in ['cpu','memory','ephemeral-storage','pid'])",message="the keys are cpu, memory, ephemeral-storage and pid"
 	KubeReserved            map[string]string `json:"kubeReserved,omitempty"`
+	// EvictionHard gives, by signal, the quantity or percentage at which pods are evicted at once. Each key has a default.
 	EvictionHard            map[string]string `json:"evictionHard,omitempty"`
+	// EvictionSoft gives, by signal, the threshold at which pods are evicted after a grace period.
 	EvictionSoft            map[string]string `json:"evictionSoft,omitempty"`
+	// EvictionSoftGracePeriod gives a duration for each signal in evictionSoft.
 	EvictionSoftGracePeriod map[string]string `json:"evictionSoftGracePeriod,omitempty"`
 	// EvictionMaxPodGracePeriod is in seconds.
 	EvictionMaxPodGracePeriod *int32 `json:"evictionMaxPodGracePeriod,omitempty"`
+	// ImageGCHighThresholdPercent is the disk use at which unused images are removed.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	ImageGCHighThresholdPercent *int32 `json:"imageGCHighThresholdPercent,omitempty"`
+	// ImageGCLowThresholdPercent is the disk use at which that removal stops.
 	// +kubebuilder:validation:Minimum=0
 	// +kubebuilder:validation:Maximum=100
 	ImageGCLowThresholdPercent *int32 `json:"imageGCLowThresholdPercent,omitempty"`
@@ -34,6 +42,7 @@ type Kubelet struct {
 	PodPidsLimit               *int64 `json:"podPidsLimit,omitempty"`
 	// +kubebuilder:validation:Enum=none;static
 	CPUManagerPolicy   string `json:"cpuManagerPolicy,omitempty"`
+	// ReservedSystemCPUs lists CPUs kept from pods, such as "0-1". It replaces the cpu of both reservations.
 	ReservedSystemCPUs string `json:"reservedSystemCPUs,omitempty"`
 	// +kubebuilder:validation:Enum=none;best-effort;restricted;single-numa-node
 	TopologyManagerPolicy string `json:"topologyManagerPolicy,omitempty"`

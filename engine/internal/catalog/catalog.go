@@ -1,7 +1,14 @@
 // Package catalog describes instance types, where they are offered, and their prices.
 package catalog
 
-import corev1 "k8s.io/api/core/v1"
+import (
+	"fmt"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+)
 
 // Catalog is the format of --catalog files. It is shared once built: replace it, never edit it.
 type Catalog struct {
@@ -37,6 +44,9 @@ type InstanceType struct {
 	EBSMbps             int64 `json:"ebsMbps,omitempty"`
 	ClockMHz            int64 `json:"clockMHz,omitempty"`
 	EncryptionInTransit *bool `json:"encryptionInTransit,omitempty"`
+	EFAInterfaces       int64 `json:"efaInterfaces,omitempty"`
+	// PodENIs is how many pods may have security groups of their own. Only a catalog file can give it.
+	PodENIs int64 `json:"podEnis,omitempty"`
 
 	// Allocatable, when present, replaces the estimate.
 	Allocatable corev1.ResourceList `json:"allocatable,omitempty"`
@@ -56,4 +66,57 @@ type Device struct {
 	MemoryMiB int64 `json:"memoryMiB,omitempty"`
 	// Cores is the number of Neuron cores of one device.
 	Cores int64 `json:"cores,omitempty"`
+}
+
+// Type returns the named instance type, or nil.
+func (c *Catalog) Type(name string) *InstanceType {
+	for _, t := range c.InstanceTypes {
+		if t.Name == name {
+			return t
+		}
+	}
+	return nil
+}
+
+// Zones returns every zone in which some type is offered, sorted.
+func (c *Catalog) Zones() []string {
+	var zones []string
+	for _, t := range c.InstanceTypes {
+		for _, zone := range t.Zones {
+			if !slices.Contains(zones, zone) {
+				zones = append(zones, zone)
+			}
+		}
+	}
+	slices.Sort(zones)
+	return zones
+}
+
+// HasSpotPrices is false for a catalog in which spot is offered at the on-demand price, for want of any other.
+func (c *Catalog) HasSpotPrices() bool {
+	return slices.ContainsFunc(c.InstanceTypes, func(t *InstanceType) bool {
+		return t.Prices[v1alpha1.CapacitySpot] > 0 || len(t.SpotPrices) > 0
+	})
+}
+
+// Borrow returns a catalog for another region that offers each of c's types, at c's price, in every given zone.
+func (c *Catalog) Borrow(region string, zones []string) *Catalog {
+	zones = slices.Compact(slices.Sorted(slices.Values(zones)))
+	borrowed := &Catalog{Region: region, PricesAsOf: c.PricesAsOf, Notes: append(slices.Clone(c.Notes),
+		fmt.Sprintf("instance types and prices for %s are borrowed from %s", region, c.Region))}
+	for _, t := range c.InstanceTypes {
+		moved := *t
+		moved.Zones, moved.SpotPrices = zones, nil
+		borrowed.InstanceTypes = append(borrowed.InstanceTypes, &moved)
+	}
+	return borrowed
+}
+
+// Price returns the hourly price in a zone. It returns false where there is none: a missing price never means free.
+func (t *InstanceType) Price(zone, capacityType string) (float64, bool) {
+	price := t.Prices[capacityType]
+	if capacityType == v1alpha1.CapacitySpot && len(t.SpotPrices) > 0 {
+		price = t.SpotPrices[zone]
+	}
+	return price, price > 0
 }

@@ -250,6 +250,8 @@ spec:
                   evictionHard:
                     additionalProperties:
                       type: string
+                    description: EvictionHard gives, by signal, the quantity or percentage
+                      at which pods are evicted at once. Each key has a default.
                     type: object
                   evictionMaxPodGracePeriod:
                     description: EvictionMaxPodGracePeriod is in seconds.
@@ -258,17 +260,25 @@ spec:
                   evictionSoft:
                     additionalProperties:
                       type: string
+                    description: EvictionSoft gives, by signal, the threshold at which
+                      pods are evicted after a grace period.
                     type: object
                   evictionSoftGracePeriod:
                     additionalProperties:
                       type: string
+                    description: EvictionSoftGracePeriod gives a duration for each
+                      signal in evictionSoft.
                     type: object
                   imageGCHighThresholdPercent:
+                    description: ImageGCHighThresholdPercent is the disk use at which
+                      unused images are removed.
                     format: int32
                     maximum: 100
                     minimum: 0
                     type: integer
                   imageGCLowThresholdPercent:
+                    description: ImageGCLowThresholdPercent is the disk use at which
+                      that removal stops.
                     format: int32
                     maximum: 100
                     minimum: 0
@@ -286,6 +296,8 @@ spec:
                   kubeReserved:
                     additionalProperties:
                       type: string
+                    description: KubeReserved is kept from pods for the kubelet and
+                      the runtime. Each key defaults to what the family's image reserves.
                     maxProperties: 4
                     type: object
                     x-kubernetes-validations:
@@ -298,12 +310,14 @@ spec:
                     description: MaxPods defaults to what the class's podNetworking
                       can address.
                     format: int32
-                    minimum: 0
+                    minimum: 1
                     type: integer
                   podPidsLimit:
                     format: int64
                     type: integer
                   podsPerCore:
+                    description: PodsPerCore lowers maxPods to this many for each
+                      vCPU. Zero means no such cap.
                     format: int32
                     minimum: 0
                     type: integer
@@ -314,6 +328,8 @@ spec:
                     format: int32
                     type: integer
                   reservedSystemCPUs:
+                    description: ReservedSystemCPUs lists CPUs kept from pods, such
+                      as "0-1". It replaces the cpu of both reservations.
                     type: string
                   seccompDefault:
                     type: boolean
@@ -326,6 +342,8 @@ spec:
                   systemReserved:
                     additionalProperties:
                       type: string
+                    description: SystemReserved is kept from pods for the operating
+                      system. The default is none.
                     maxProperties: 4
                     type: object
                     x-kubernetes-validations:
