@@ -36,7 +36,7 @@ type chain struct {
 }
 
 func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Module) (*Result, error) {
-	request, err := Request(in)
+	request, err := firstRequest(in)
 	if err != nil {
 		return nil, err
 	}

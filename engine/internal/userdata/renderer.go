@@ -84,6 +84,17 @@ func (r *Renderer) Render(ctx context.Context, in Input) (*Result, error) {
 	if err != nil {
 		return nil, err
 	}
+	result, err := r.renderOnce(ctx, in, modules)
+	if plugins.IsTransient(err) && ctx.Err() == nil {
+		// An update may have unloaded a module in the middle of the chain.
+		if current, lost := r.modules(ctx, in); lost == nil && !slices.Equal(current, modules) {
+			return r.renderOnce(ctx, in, current)
+		}
+	}
+	return result, err
+}
+
+func (r *Renderer) renderOnce(ctx context.Context, in Input, modules []*plugins.Module) (*Result, error) {
 	key, err := cacheKey(in, modules)
 	if err != nil {
 		return nil, err

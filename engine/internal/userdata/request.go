@@ -17,8 +17,8 @@ import (
 	"purlin.dev/purlin/plugins/sdk"
 )
 
-// Request gives what the first plugin of the chain is asked, but for its config.
-func Request(in Input) (sdk.Request, error) {
+// firstRequest gives what the first plugin of the chain is asked, but for its config.
+func firstRequest(in Input) (sdk.Request, error) {
 	c, n := in.Cluster, in.Node
 	request := sdk.Request{
 		ABI: sdk.ABI,

@@ -1,0 +1,152 @@
+package pluginstore
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/equality"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/workqueue"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
+	"sigs.k8s.io/controller-runtime/pkg/predicate"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/plugins"
+)
+
+const (
+	// pollEvery is how soon a change to a ConfigMap or a file is seen.
+	pollEvery  = 5 * time.Second
+	maxMessage = 2000
+)
+
+// Register adds the controller to a manager.
+func (s *Store) Register(manager ctrl.Manager) error {
+	return ctrl.NewControllerManagedBy(manager).
+		For(&v1alpha1.UserDataPlugin{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
+		WithOptions(controller.Options{
+			MaxConcurrentReconciles: 4, // A slow registry holds up only its own plugin.
+			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](time.Second, time.Minute),
+		}).
+		Complete(s)
+}
+
+// Reconcile loads the module that a plugin asks for, and keeps the one it has if that fails.
+func (s *Store) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, error) {
+	var plugin v1alpha1.UserDataPlugin
+	if err := s.options.Client.Get(ctx, req.NamespacedName, &plugin); err != nil {
+		if apierrors.IsNotFound(err) {
+			s.put(req.Name, nil)
+		}
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	e := s.update(ctx, &plugin, s.entry(plugin.Name))
+	s.put(plugin.Name, &e)
+	if ctx.Err() != nil {
+		return ctrl.Result{}, ctx.Err()
+	}
+	if err := s.report(ctx, &plugin, e); err != nil {
+		return ctrl.Result{}, client.IgnoreNotFound(err)
+	}
+	switch {
+	case e.failure != nil && mayPass(e.failure):
+		return ctrl.Result{}, e.failure
+	case plugin.Spec.OCI == nil && (e.failure != nil || plugin.Spec.Digest == ""):
+		return ctrl.Result{RequeueAfter: pollEvery}, nil
+	}
+	return ctrl.Result{}, nil
+}
+
+// unavailable marks a module that could not be fetched, as against one that is at fault.
+type unavailable struct{ error }
+
+func (u unavailable) Unwrap() error { return u.error }
+
+func mayPass(err error) bool { return errors.As(err, &unavailable{}) || plugins.IsTransient(err) }
+
+func (s *Store) update(ctx context.Context, plugin *v1alpha1.UserDataPlugin, e entry) entry {
+	attempt := fmt.Sprint(plugin.UID, plugin.Generation, s.revision(ctx, plugin.Spec))
+	if attempt == e.attempt && (e.failure == nil || !mayPass(e.failure)) {
+		return e
+	}
+	e.attempt = attempt
+	e.failure = s.load(ctx, plugin.Spec, &e)
+	if last := plugin.Status.LastGood; e.failure != nil && e.module == nil && last != nil {
+		// The controller has restarted since the last good load. The update's failure is the one to report.
+		pinned := *last
+		pinned.Digest = plugin.Status.Digest
+		if err := s.load(ctx, pinned, &e); err == nil {
+			e.spec = *last
+		} else if mayPass(err) {
+			e.failure = unavailable{e.failure}
+		}
+	}
+	return e
+}
+
+// load gives e the module of a spec, or leaves it as it is.
+func (s *Store) load(ctx context.Context, spec v1alpha1.UserDataPluginSpec, e *entry) error {
+	wasm, note, err := s.fetch(ctx, spec)
+	if err != nil {
+		return err
+	}
+	digest := plugins.Digest(wasm)
+	if spec.Digest != "" && digest != spec.Digest {
+		return fmt.Errorf("the content is %s but the spec pins %s; update the digest or restore the module", digest, spec.Digest)
+	}
+	if e.module == nil || e.module.Digest() != digest || !equality.Semantic.DeepEqual(e.spec.Limits, spec.Limits) {
+		module, err := plugins.Load(ctx, wasm, limits(spec.Limits))
+		if err != nil {
+			return err
+		}
+		e.module = module
+	}
+	e.spec, e.note = spec, note
+	return nil
+}
+
+func limits(spec *v1alpha1.PluginLimits) (options plugins.Options) {
+	if spec != nil && spec.Timeout != nil {
+		options.Timeout = spec.Timeout.Duration
+	}
+	if spec != nil && spec.Memory != nil {
+		options.Memory = spec.Memory.Value()
+	}
+	return options
+}
+
+func (s *Store) report(ctx context.Context, plugin *v1alpha1.UserDataPlugin, e entry) error {
+	before := plugin.DeepCopy()
+	ready := metav1.Condition{Type: v1alpha1.ConditionReady, Status: metav1.ConditionFalse, ObservedGeneration: plugin.Generation}
+	switch {
+	case e.failure == nil:
+		ready.Status, ready.Reason, ready.Message = metav1.ConditionTrue, "Loaded", "loaded"+e.note
+	case e.module == nil:
+		ready.Reason, ready.Message = "LoadFailed", brief(e.failure)
+	default:
+		ready.Reason, ready.Message = "UpdateFailed", brief(e.failure)+"; still using "+e.module.Digest()
+	}
+	meta.SetStatusCondition(&plugin.Status.Conditions, ready)
+	plugin.Status.ObservedGeneration = plugin.Generation
+	if e.module != nil {
+		plugin.Status.Digest, plugin.Status.LastGood = e.module.Digest(), e.spec.DeepCopy()
+	}
+	if equality.Semantic.DeepEqual(before.Status, plugin.Status) {
+		return nil
+	}
+	ctrl.LoggerFrom(ctx).Info("plugin changed", "reason", ready.Reason, "message", ready.Message, "digest", plugin.Status.Digest)
+	return s.options.Client.Status().Patch(ctx, plugin, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+}
+
+func brief(err error) string {
+	message := err.Error()
+	return strings.ToValidUTF8(message[:min(len(message), maxMessage)], "")
+}
