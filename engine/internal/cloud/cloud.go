@@ -52,6 +52,12 @@ func (i Instance) ProviderID() string { return "aws:///" + i.Zone + "/" + i.ID }
 // Alive is false once the instance is stopping or terminating.
 func (i Instance) Alive() bool { return i.State == "pending" || i.State == "running" }
 
+// Subnet is a subnet, and an estimate of the room in it.
+type Subnet struct {
+	ID            string
+	FreeAddresses int
+}
+
 // A launch's error wraps at most one of the first three. Any other leaves the outcome unknown: repeat with the same token.
 var (
 	// ErrNoCapacity means that nothing was launched, and that other offerings may work.
@@ -60,6 +66,8 @@ var (
 	ErrRejected = errors.New("launch rejected")
 	// ErrTokenUsed means that EC2 accepted this token before with other parameters, so an instance may exist.
 	ErrTokenUsed = errors.New("launch token already used")
+	// ErrTransient comes with ErrRejected when the fault was AWS's own and passing: the same launch may work with a new token.
+	ErrTransient = errors.New("passing fault")
 	// ErrNotFound means that EC2 does not list the instance. Soon after a launch, that does not mean it is gone.
 	ErrNotFound = errors.New("instance not found")
 )

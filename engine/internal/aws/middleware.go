@@ -1,0 +1,176 @@
+package aws
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"math/rand/v2"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/aws/aws-sdk-go-v2/aws"
+	awsmiddleware "github.com/aws/aws-sdk-go-v2/aws/middleware"
+	"github.com/aws/aws-sdk-go-v2/aws/ratelimit"
+	"github.com/aws/aws-sdk-go-v2/aws/retry"
+	"github.com/aws/smithy-go/middleware"
+	"github.com/prometheus/client_golang/prometheus"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+var requests = prometheus.NewCounterVec(prometheus.CounterOpts{
+	Name: "purlin_aws_requests_total",
+	Help: "Requests to AWS, retries included, by result: OK, AWS's error code, or Unreachable.",
+}, []string{"service", "operation", "result"})
+
+func init() { metrics.Registry.MustRegister(requests) }
+
+// backoff doubles from first to limit, with the upper half left to chance so that retries spread out.
+func backoff(failures int, first, limit time.Duration) time.Duration {
+	d := min(first<<min(failures, 20), limit)
+	return d/2 + rand.N(d/2+1)
+}
+
+func newRetryer() aws.Retryer {
+	return retry.NewStandard(func(o *retry.StandardOptions) {
+		o.MaxAttempts = 4
+		// The SDK's retry quota is shared, so one throttled operation would end the retries of all. Pacers do its job.
+		o.RateLimiter = ratelimit.None
+		o.Backoff = retry.BackoffDelayerFunc(func(attempt int, _ error) (time.Duration, error) {
+			return backoff(attempt, 100*time.Millisecond, 2*time.Second), nil
+		})
+	})
+}
+
+var errReadOnly = errors.New("refused in shadow mode, which changes nothing in AWS")
+
+// refuseWrites lets through only what reads. Receiving a message hides it from other readers, so that is a write.
+func refuseWrites(stack *middleware.Stack) error {
+	return stack.Initialize.Add(middleware.InitializeMiddlewareFunc("PurlinReadOnly",
+		func(ctx context.Context, in middleware.InitializeInput, next middleware.InitializeHandler) (middleware.InitializeOutput, middleware.Metadata, error) {
+			for _, verb := range []string{"Describe", "Get", "List"} {
+				if strings.HasPrefix(stack.ID(), verb) {
+					return next.HandleInitialize(ctx, in)
+				}
+			}
+			return middleware.InitializeOutput{}, middleware.Metadata{}, errReadOnly
+		}), middleware.Before)
+}
+
+// pacers holds a pacer for each operation, as AWS throttles each apart.
+type pacers struct{ byOperation sync.Map }
+
+func (ps *pacers) install(stack *middleware.Stack) error {
+	paced := middleware.FinalizeMiddlewareFunc("PurlinPace",
+		func(ctx context.Context, in middleware.FinalizeInput, next middleware.FinalizeHandler) (middleware.FinalizeOutput, middleware.Metadata, error) {
+			service := awsmiddleware.GetServiceID(ctx)
+			entry, _ := ps.byOperation.LoadOrStore(service+"."+stack.ID(), newPacer())
+			pacer := entry.(*pacer)
+			if err := pacer.enter(ctx); err != nil {
+				return middleware.FinalizeOutput{}, middleware.Metadata{}, err
+			}
+			out, metadata, err := next.HandleFinalize(ctx, in)
+			pacer.leave(err)
+			requests.WithLabelValues(service, stack.ID(), resultOf(err)).Inc()
+			return out, metadata, err
+		})
+	// Inside the retry loop, so that each attempt is paced, and before signing, so that no signature ages in the queue.
+	if _, retries := stack.Finalize.Get("Retry"); !retries {
+		return nil
+	}
+	if err := stack.Finalize.Insert(paced, "Retry", middleware.After); err != nil {
+		return fmt.Errorf("pacing %s: %w", stack.ID(), err)
+	}
+	return nil
+}
+
+func resultOf(err error) string {
+	if err == nil {
+		return "OK"
+	}
+	if code := errorCode(err); code != "" {
+		return code
+	}
+	return "Unreachable"
+}
+
+// The rates are in requests a second.
+const (
+	maxInFlight = 32
+	firstRate   = 10.0
+	minRate     = 1.0
+	// freeRate is where pacing ends again.
+	freeRate = 100.0
+	// rateStep is added by each success, which makes the rate grow by about a quarter each second.
+	rateStep = 0.25
+)
+
+// A pacer lets calls run freely until AWS throttles one, and then finds the rate that the account allows.
+// A fixed rate would not do: limits differ by account, and other programs draw on them too.
+type pacer struct {
+	slots chan struct{}
+	// turn admits one waiter at a time, so that a change of rate applies to the whole queue at once.
+	turn chan struct{}
+
+	mu sync.Mutex
+	// rate is zero while calls run freely.
+	rate             float64
+	lastCall, slowed time.Time
+}
+
+func newPacer() *pacer {
+	return &pacer{slots: make(chan struct{}, maxInFlight), turn: make(chan struct{}, 1)}
+}
+
+func (p *pacer) enter(ctx context.Context) error {
+	select {
+	case p.turn <- struct{}{}:
+		defer func() { <-p.turn }()
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	select {
+	case p.slots <- struct{}{}:
+	case <-ctx.Done():
+		return ctx.Err()
+	}
+	if wait := p.reserve(); wait > 0 && !sleep(ctx, wait) {
+		<-p.slots
+		return ctx.Err()
+	}
+	return nil
+}
+
+// reserve returns how long the next call must wait.
+func (p *pacer) reserve() time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	now := time.Now()
+	// AWS refills its buckets, so an old refusal says nothing about the next burst.
+	if now.Sub(p.slowed) > time.Minute {
+		p.rate = 0
+	}
+	var wait time.Duration
+	if p.rate > 0 {
+		wait = max(0, time.Duration(float64(time.Second)/p.rate)-now.Sub(p.lastCall))
+	}
+	p.lastCall = now.Add(wait)
+	return wait
+}
+
+func (p *pacer) leave(err error) {
+	<-p.slots
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	switch throttled := isThrottle(errorCode(err)); {
+	case throttled && p.rate == 0:
+		p.rate, p.slowed = firstRate, time.Now()
+	case throttled && time.Since(p.slowed) > time.Second:
+		// Calls that were already under way fail together, and count once.
+		p.rate, p.slowed = max(minRate, p.rate*0.6), time.Now()
+	case err == nil && p.rate > 0:
+		if p.rate += rateStep; p.rate >= freeRate {
+			p.rate = 0
+		}
+	}
+}
