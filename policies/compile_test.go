@@ -2,6 +2,7 @@ package policies
 
 import (
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -65,6 +66,19 @@ func TestOnlyRepeatableBuiltinsAreAllowed(t *testing.T) {
 	for _, builtin := range allowed {
 		if builtin.Nondeterministic || builtin == ast.NumbersRange {
 			t.Errorf("%s is allowed", builtin.Name)
+		}
+	}
+}
+
+func TestMisspeltParamsAreNoticed(t *testing.T) {
+	const params = `{"limit": 1, "limt": 2}`
+	for rules, want := range map[string]string{
+		`deny contains input.params.limit`:                   "[limt]",
+		`deny contains object.get(input.params, "limit", 0)`: "[limt]",
+		`deny contains key if some key, _ in input.params`:   "[]",
+	} {
+		if got := fmt.Sprint(mustCompile(t, Affinity, rules, params).UnreadParams()); got != want {
+			t.Errorf("%s: got %s, want %s", rules, got, want)
 		}
 	}
 }

@@ -5,6 +5,8 @@
 // one label is evaluated once for each value of that label. Errors are never remembered.
 package policies
 
+//go:generate go test -run TestLibraryManifestsHoldTheirRego -update
+
 import (
 	"fmt"
 	"time"
@@ -47,6 +49,16 @@ func (p *Policy) Reads(path ...string) bool {
 		tree = tree.Field(name)
 	}
 	return tree != nil
+}
+
+// UnreadParams returns the parameters that the module never looks at, which are likely to be misspelt.
+func (p *Policy) UnreadParams() (names []string) {
+	for _, key := range p.params.Value.(ast.Object).Keys() {
+		if name := string(key.Value.(ast.String)); !p.Reads("params", name) {
+			names = append(names, name)
+		}
+	}
+	return names
 }
 
 // Affinity says whether a node may be launched for a pod, and which rules are added to the pod.

@@ -61,8 +61,8 @@ func (r Rule) validate() error {
 		return errors.New("only a spread rule takes maxSkew")
 	case r.MaxSkew < 0:
 		return errors.New("maxSkew must be at least 1")
-	case len(r.MatchLabels)+len(r.MatchExpressions)+len(r.MatchLabelKeys) == 0:
-		return errors.New("it selects no pods: give matchLabels, matchExpressions or matchLabelKeys")
+	case len(r.MatchLabels)+len(r.MatchExpressions)+len(r.MatchLabelKeys) == 0 && r.NamespaceSelector == nil:
+		return errors.New("it selects no pods: give matchLabels, matchExpressions, matchLabelKeys or namespaceSelector")
 	}
 	var strict metavalidation.LabelSelectorValidationOptions
 	selector := &metav1.LabelSelector{MatchLabels: r.MatchLabels, MatchExpressions: r.MatchExpressions}

@@ -114,7 +114,6 @@ func (f *finder) binding(expr *ast.Expr) bool {
 	}
 	if ref.IsGround() && f.fixed(ref) {
 		f.constants[variable] = ref
-		return false
 	}
 	path, exact, ok := f.resolve(ref)
 	if !ok || !exact {

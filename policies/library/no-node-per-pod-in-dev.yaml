@@ -1,0 +1,23 @@
+apiVersion: purlin.dev/v1alpha1
+kind: NodePolicy
+metadata:
+  name: no-node-per-pod-in-dev
+spec:
+  mode: Enforce
+  params:
+    # Development namespaces have this label, with one of these values.
+    namespaceLabel: environment
+    values: [dev, development]
+  rego: |
+    # Launches no nodes for development pods that demand a node each, by required anti-affinity on the hostname.
+    package purlin.affinity
+
+    label := object.get(input.params, "namespaceLabel", "environment")
+
+    values := object.get(input.params, "values", ["dev", "development"])
+
+    deny contains "one pod per node is not allowed in development; make the anti-affinity preferred" if {
+      input.pod.namespaceLabels[label] in values
+      some term in input.pod.affinity.podAntiAffinity.requiredDuringSchedulingIgnoredDuringExecution
+      term.topologyKey == "kubernetes.io/hostname"
+    }
