@@ -21,7 +21,7 @@ const maxExclusions = 4096
 // concurrent use, and a nil Domain is empty.
 type Domain struct {
 	offerings []*planner.Offering
-	labelKeys []string // all that any offering has, sorted
+	labelKeys []string // those of the pools' offerings, sorted
 
 	mu         sync.Mutex
 	columns    map[string]column
@@ -31,10 +31,11 @@ type Domain struct {
 // column holds, for each value of one label, the set of offerings that have it. Sets of offerings are bit sets.
 type column map[string]*big.Int
 
-// NewDomain returns the domain of some offerings.
-func NewDomain(offerings []*planner.Offering) *Domain {
-	keys, seen := map[string]bool{corev1.LabelTopologyZone: true, v1alpha1.LabelZoneID: true, v1alpha1.LabelCapacityType: true}, map[*planner.Machine]bool{}
-	for _, offering := range offerings {
+// NewDomain returns the domain of the pools' offerings, and of those that nodes still run on although no pool offers
+// them now. The labels that only the latter have, such as a hostname, are not stable and are never written.
+func NewDomain(offered, retired []*planner.Offering) *Domain {
+	keys, seen := map[string]bool{v1alpha1.LabelZoneID: true}, map[*planner.Machine]bool{}
+	for _, offering := range offered {
 		if !seen[offering.Machine] {
 			seen[offering.Machine] = true
 			for key := range offering.Labels {
@@ -42,13 +43,13 @@ func NewDomain(offerings []*planner.Offering) *Domain {
 			}
 		}
 	}
-	return &Domain{offerings: offerings, labelKeys: slices.Sorted(maps.Keys(keys)), columns: map[string]column{}}
+	return &Domain{offerings: slices.Concat(offered, retired), labelKeys: slices.Sorted(maps.Keys(keys)), columns: map[string]column{}}
 }
 
 // Holds reports whether the domain was made from offerings with the same labels, in the same order.
 // Prices do not matter, as no price rule is written into a pod.
-func (d *Domain) Holds(offerings []*planner.Offering) bool {
-	return d != nil && slices.EqualFunc(d.offerings, offerings, func(a, b *planner.Offering) bool {
+func (d *Domain) Holds(offered, retired []*planner.Offering) bool {
+	return d != nil && slices.EqualFunc(d.offerings, slices.Concat(offered, retired), func(a, b *planner.Offering) bool {
 		return a == b || a.Zone == b.Zone && a.CapacityType == b.CapacityType && a.Type.Name == b.Type.Name && maps.Equal(a.Labels, b.Labels)
 	})
 }

@@ -105,7 +105,7 @@ func offeringInput(offering *planner.Offering, withLabels bool) *policies.Offeri
 		Zone: offering.Zone, CapacityType: offering.CapacityType, PricePerHour: offering.Price,
 	}
 	if gpu := offering.Type.GPU; gpu != nil {
-		input.GPUs = gpu.Count
+		input.GPUs = max(gpu.Count, 1) // EC2 counts a fraction of a GPU as none
 	}
 	if withLabels {
 		input.Labels = offering.NodeLabels()

@@ -157,3 +157,12 @@ func clip(message string) string {
 	}
 	return strings.ToValidUTF8(message[:maxMessageBytes], "") + "..."
 }
+
+// Warning says what is likely to be a mistake in a policy that compiles, or returns "".
+func (p *Policy) Warning() string {
+	unread := p.compiled.UnreadParams()
+	if unread == nil {
+		return ""
+	}
+	return clip("the policy never reads these params: " + strings.Join(unread, ", "))
+}
