@@ -95,8 +95,10 @@ type NodeClassSpec struct {
 	InstanceStorePolicy string           `json:"instanceStorePolicy,omitempty"`
 	MetadataOptions     *MetadataOptions `json:"metadataOptions,omitempty"`
 	// Tags go on instances, volumes and interfaces. A change is applied in place.
-	Tags               map[string]string `json:"tags,omitempty"`
-	DetailedMonitoring *bool             `json:"detailedMonitoring,omitempty"`
+	// +kubebuilder:validation:MaxProperties=43
+	Tags map[string]string `json:"tags,omitempty"`
+	// DetailedMonitoring turns on CloudWatch metrics at one-minute intervals, which AWS charges for.
+	DetailedMonitoring *bool `json:"detailedMonitoring,omitempty"`
 	// AssociatePublicIPAddress, when unset, is left to the subnet.
 	AssociatePublicIPAddress *bool `json:"associatePublicIPAddress,omitempty"`
 	// IPPrefixCount is the number of prefixes given to the first interface at launch.

@@ -19,6 +19,32 @@ type NodeClassStatus struct {
 	InstanceProfile string             `json:"instanceProfile,omitempty"`
 	// Warnings are what the plugins said, such as where Purlin's value overrides the user data's.
 	Warnings []string `json:"warnings,omitempty"`
+	// OwnedProfiles are the instance profiles that Purlin made for the class's roles. They are deleted with the class.
+	OwnedProfiles []string `json:"ownedProfiles,omitempty"`
+	// Tags are the class's tags as last seen, against which an edit shows.
+	Tags map[string]string `json:"tags,omitempty"`
+	// Retagging is present while an edit of the tags is carried to running instances.
+	Retagging *Retagging `json:"retagging,omitempty"`
+}
+
+// The parts of a NodeClass, as conditions. Ready is true once all are.
+const (
+	// ConditionNetworkReady is true once the selectors have found subnets and security groups.
+	ConditionNetworkReady = "NetworkReady"
+	// ConditionImagesReady is true once the selectors have found an image.
+	ConditionImagesReady = "ImagesReady"
+	// ConditionInstanceProfileReady is true once the class has an instance profile.
+	ConditionInstanceProfileReady = "InstanceProfileReady"
+	// ConditionUserDataReady is true once the class's settings are valid and its user data renders.
+	ConditionUserDataReady = "UserDataReady"
+)
+
+// Retagging is an edit of a class's tags that running instances may still lack.
+type Retagging struct {
+	// Since is when the tags were last edited.
+	Since metav1.Time `json:"since"`
+	// Removed are the keys to take off.
+	Removed []string `json:"removed,omitempty"`
 }
 
 // Subnet is a subnet that a class selects.

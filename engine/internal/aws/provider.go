@@ -58,6 +58,8 @@ type Provider struct {
 	templates   templateCache
 	// unanswered holds, by token, each fleet request whose outcome is unknown, so that a repeat is exact.
 	unanswered sync.Map
+	// profiles holds a knownProfile for each instance profile that Purlin keeps.
+	profiles sync.Map
 
 	byID, byClaim *batcher[[]cloud.Instance]
 	terminations  *batcher[error]

@@ -109,6 +109,9 @@ func (p *Provider) noteRefusals(f *fleet, refusals []refusal, launched bool) err
 			if reach == reachClass && classIsSound || reach == reachQuota && launched {
 				reach = reachCombination
 			}
+			if p.profileIsLagging(f.request.Class.Status.InstanceProfile, r.text) {
+				reach = reachNone
+			}
 			why := r.text
 			for _, c := range r.choices {
 				if reach != reachNone {

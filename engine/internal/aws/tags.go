@@ -1,9 +1,11 @@
 package aws
 
 import (
+	"fmt"
 	"maps"
 	"slices"
 	"strings"
+	"unicode/utf8"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	"github.com/aws/aws-sdk-go-v2/service/ec2/types"
@@ -80,4 +82,18 @@ func tagMap(list []types.Tag) map[string]string {
 		tags[aws.ToString(tag.Key)] = aws.ToString(tag.Value)
 	}
 	return tags
+}
+
+// ValidateTags checks a class's tags against EC2's limits, which the CRD cannot put on a map's keys.
+func ValidateTags(tags map[string]string) error {
+	const longestKey, longestValue = 128, 256
+	for _, key := range slices.Sorted(maps.Keys(tags)) {
+		if length := utf8.RuneCountInString(key); length == 0 || length > longestKey {
+			return fmt.Errorf("spec.tags: key %.40q has %d characters; EC2 takes 1 to %d", key, length, longestKey)
+		}
+		if length := utf8.RuneCountInString(tags[key]); length > longestValue {
+			return fmt.Errorf("spec.tags: the value of %q has %d characters; EC2 takes at most %d", key, length, longestValue)
+		}
+	}
+	return nil
 }

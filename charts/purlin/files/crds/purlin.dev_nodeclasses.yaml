@@ -187,6 +187,8 @@ spec:
                 type: object
                 x-kubernetes-preserve-unknown-fields: true
               detailedMonitoring:
+                description: DetailedMonitoring turns on CloudWatch metrics at one-minute
+                  intervals, which AWS charges for.
                 type: boolean
               instanceProfile:
                 description: InstanceProfile is the name of a ready instance profile.
@@ -489,6 +491,7 @@ spec:
                   type: string
                 description: Tags go on instances, volumes and interfaces. A change
                   is applied in place.
+                maxProperties: 43
                 type: object
               userData:
                 description: UserData is the input of the first plugin, and is merged
@@ -607,6 +610,28 @@ spec:
               observedGeneration:
                 format: int64
                 type: integer
+              ownedProfiles:
+                description: OwnedProfiles are the instance profiles that Purlin made
+                  for the class's roles. They are deleted with the class.
+                items:
+                  type: string
+                type: array
+              retagging:
+                description: Retagging is present while an edit of the tags is carried
+                  to running instances.
+                properties:
+                  removed:
+                    description: Removed are the keys to take off.
+                    items:
+                      type: string
+                    type: array
+                  since:
+                    description: Since is when the tags were last edited.
+                    format: date-time
+                    type: string
+                required:
+                - since
+                type: object
               securityGroups:
                 items:
                   description: SecurityGroup is a security group that a class selects.
@@ -634,6 +659,12 @@ spec:
                   - zone
                   type: object
                 type: array
+              tags:
+                additionalProperties:
+                  type: string
+                description: Tags are the class's tags as last seen, against which
+                  an edit shows.
+                type: object
               warnings:
                 description: Warnings are what the plugins said, such as where Purlin's
                   value overrides the user data's.
