@@ -20,11 +20,11 @@ type Kubelet struct {
 	// KubeReserved is kept from pods for the kubelet and the runtime. Each key defaults to what the family's image reserves.
 	// +kubebuilder:validation:MaxProperties=4
 	// +kubebuilder:validation:XValidation:rule="self.all(k, k in ['cpu','memory','ephemeral-storage','pid'])",message="the keys are cpu, memory, ephemeral-storage and pid"
-	KubeReserved            map[string]string `json:"kubeReserved,omitempty"`
+	KubeReserved map[string]string `json:"kubeReserved,omitempty"`
 	// EvictionHard gives, by signal, the quantity or percentage at which pods are evicted at once. Each key has a default.
-	EvictionHard            map[string]string `json:"evictionHard,omitempty"`
+	EvictionHard map[string]string `json:"evictionHard,omitempty"`
 	// EvictionSoft gives, by signal, the threshold at which pods are evicted after a grace period.
-	EvictionSoft            map[string]string `json:"evictionSoft,omitempty"`
+	EvictionSoft map[string]string `json:"evictionSoft,omitempty"`
 	// EvictionSoftGracePeriod gives a duration for each signal in evictionSoft.
 	EvictionSoftGracePeriod map[string]string `json:"evictionSoftGracePeriod,omitempty"`
 	// EvictionMaxPodGracePeriod is in seconds.
@@ -41,7 +41,7 @@ type Kubelet struct {
 	ClusterDomain              string `json:"clusterDomain,omitempty"`
 	PodPidsLimit               *int64 `json:"podPidsLimit,omitempty"`
 	// +kubebuilder:validation:Enum=none;static
-	CPUManagerPolicy   string `json:"cpuManagerPolicy,omitempty"`
+	CPUManagerPolicy string `json:"cpuManagerPolicy,omitempty"`
 	// ReservedSystemCPUs lists CPUs kept from pods, such as "0-1". It replaces the cpu of both reservations.
 	ReservedSystemCPUs string `json:"reservedSystemCPUs,omitempty"`
 	// +kubebuilder:validation:Enum=none;best-effort;restricted;single-numa-node

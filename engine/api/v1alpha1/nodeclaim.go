@@ -126,4 +126,6 @@ type NodeClaimStatus struct {
 	Inputs []LaunchInput `json:"inputs,omitempty"`
 	// Stay says why the node is not being removed.
 	Stay *Stay `json:"stay,omitempty"`
+	// Move is the removal that the node takes part in, or the last one that was abandoned.
+	Move *Move `json:"move,omitempty"`
 }

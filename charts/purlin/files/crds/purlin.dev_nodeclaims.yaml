@@ -335,6 +335,82 @@ spec:
                   type: string
                 description: Labels are all that the node gets at registration.
                 type: object
+              move:
+                description: Move is the removal that the node takes part in, or the
+                  last one that was abandoned.
+                properties:
+                  failures:
+                    description: Failures counts the node's abandoned moves, and sets
+                      how long the next one waits.
+                    format: int32
+                    type: integer
+                  id:
+                    description: ID is shared by the move's nodes, and names its Decision.
+                    type: string
+                  message:
+                    description: Message says why the move was abandoned.
+                    type: string
+                  nodes:
+                    format: int32
+                    type: integer
+                  order:
+                    description: Order is the node's turn among the move's nodes,
+                      from 0, and Nodes is their number.
+                    format: int32
+                    type: integer
+                  phase:
+                    description: Phase is Waiting (for replacements, or for the node's
+                      turn), Draining, Removing or Abandoned.
+                    type: string
+                  progress:
+                    description: Progress is when the drain last evicted a pod, or
+                      saw one end.
+                    format: date-time
+                    type: string
+                  reason:
+                    description: Reason is why the nodes go, such as Underutilized
+                      or Drifted.
+                    type: string
+                  replacements:
+                    description: Replacements is the number of NodeClaims that are
+                      launched for the move.
+                    format: int32
+                    type: integer
+                  since:
+                    description: Since is when the phase began.
+                    format: date-time
+                    type: string
+                  target:
+                    description: Target is a digest of the drift that the move cures.
+                    type: string
+                  workloads:
+                    description: Workloads own the pods that the drain evicts. They
+                      are written before the first eviction.
+                    items:
+                      description: MovedWorkload counts one controller's pods on a
+                        node that is drained.
+                      properties:
+                        pods:
+                          format: int32
+                          type: integer
+                        ready:
+                          description: Ready is how many of them were Ready.
+                          format: int32
+                          type: integer
+                        uid:
+                          description: UID is the controller's.
+                          type: string
+                      required:
+                      - pods
+                      - uid
+                      type: object
+                    type: array
+                required:
+                - id
+                - phase
+                - reason
+                - since
+                type: object
               nodeName:
                 type: string
               plugins:

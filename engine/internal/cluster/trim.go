@@ -1,0 +1,73 @@
+package cluster
+
+import (
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/equality"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+// Trim is the cache's transform: it drops what no controller reads, which is most of a pod and keeps environment values
+// out of memory. Cached pods and nodes are therefore partial: patch them, never update them.
+func Trim(object any) (any, error) {
+	if meta, ok := object.(metav1.Object); ok {
+		meta.SetManagedFields(nil)
+	}
+	switch o := object.(type) {
+	case *corev1.Pod:
+		trimPod(o)
+	case *corev1.Node:
+		o.Status.Images = nil
+	}
+	return object, nil
+}
+
+func trimPod(pod *corev1.Pod) {
+	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
+
+	spec := &pod.Spec
+	trimContainers(spec.Containers)
+	trimContainers(spec.InitContainers)
+	spec.EphemeralContainers, spec.SecurityContext, spec.ImagePullSecrets, spec.DNSConfig = nil, nil, nil, nil
+	spec.Volumes = keep(spec.Volumes, func(v *corev1.Volume) bool {
+		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil || v.CSI != nil
+	})
+
+	status := &pod.Status
+	status.Conditions = keep(status.Conditions, func(c *corev1.PodCondition) bool {
+		return c.Type != corev1.PodInitialized && c.Type != corev1.ContainersReady && c.Type != corev1.PodReadyToStartContainers
+	})
+	status.ContainerStatuses = resizing(status.ContainerStatuses, spec.Containers)
+	status.InitContainerStatuses = resizing(status.InitContainerStatuses, spec.InitContainers)
+	status.EphemeralContainerStatuses, status.HostIPs, status.PodIPs = nil, nil, nil
+}
+
+func trimContainers(containers []corev1.Container) {
+	for i, c := range containers {
+		containers[i] = corev1.Container{
+			Name: c.Name, Image: c.Image, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
+			Ports: keep(c.Ports, func(p *corev1.ContainerPort) bool { return p.HostPort != 0 }),
+		}
+	}
+}
+
+// resizing keeps the statuses of containers that hold other resources than their spec asks for, as those count too.
+func resizing(statuses []corev1.ContainerStatus, containers []corev1.Container) []corev1.ContainerStatus {
+	return keep(statuses, func(s *corev1.ContainerStatus) bool {
+		return s.Resources != nil && slices.ContainsFunc(containers, func(c corev1.Container) bool {
+			return c.Name == s.Name && !equality.Semantic.DeepEqual(c.Resources.Requests, s.Resources.Requests)
+		})
+	})
+}
+
+// keep filters into a new slice, so that the old one's memory is freed.
+func keep[T any](items []T, wanted func(*T) bool) []T {
+	var kept []T
+	for i := range items {
+		if wanted(&items[i]) {
+			kept = append(kept, items[i])
+		}
+	}
+	return kept
+}
