@@ -1,0 +1,23 @@
+package provision
+
+import (
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"sigs.k8s.io/controller-runtime/pkg/metrics"
+)
+
+var (
+	claimsCreated = promauto.With(metrics.Registry).NewCounterVec(prometheus.CounterOpts{
+		Name: "purlin_nodeclaims_created_total", Help: "NodeClaims created, by pool and by why they were needed.",
+	}, []string{"pool", "reason"})
+	planSeconds = promauto.With(metrics.Registry).NewHistogram(prometheus.HistogramOpts{
+		Name: "purlin_plan_duration_seconds", Help: "Time from the close of a batch of pods to its plan.",
+		Buckets: prometheus.ExponentialBuckets(0.002, 2.5, 11),
+	})
+	pendingPods = promauto.With(metrics.Registry).NewGauge(prometheus.GaugeOpts{
+		Name: "purlin_pods_pending", Help: "Pods that kube-scheduler cannot place, whether or not a node is on its way.",
+	})
+	unschedulablePods = promauto.With(metrics.Registry).NewGaugeVec(prometheus.GaugeOpts{
+		Name: "purlin_pods_unschedulable", Help: "Pods that no node can be launched for, by reason.",
+	}, []string{"reason"})
+)

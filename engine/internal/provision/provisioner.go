@@ -1,0 +1,224 @@
+// Package provision launches nodes for the pods that kube-scheduler cannot place.
+package provision
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net/http"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/util/wait"
+	toolscache "k8s.io/client-go/tools/cache"
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/decisions"
+	"purlin.dev/purlin/engine/internal/planner"
+)
+
+const (
+	// Pods that are on their way may lose their room at any moment; refused ones wait on changes that mostly nudge.
+	recheckBusy = 2 * time.Second
+	recheckIdle = 10 * time.Second
+	// settleTimeout bounds the wait for an edited pool, so that one stuck class cannot hold up the others.
+	settleTimeout = 3 * time.Second
+	stalledAfter  = 5 * time.Minute
+)
+
+// Options configure the provisioner.
+type Options struct {
+	// A batch closes once no pod has arrived for BatchIdle, or BatchMax after its first.
+	BatchIdle, BatchMax time.Duration
+	// Patience is how long kube-scheduler may refuse a pod the node that Purlin says it fits.
+	Patience time.Duration
+	// Shadow records Decisions and launches nothing.
+	Shadow bool
+
+	State     *cluster.State
+	Launcher  *Launcher
+	Decisions *decisions.Recorder
+	Events    events.EventRecorder
+	// Ours returns the pods that no other autoscaler will launch for.
+	Ours func(*cluster.View, []planner.Pod) []planner.Pod
+}
+
+// Provisioner runs on the leader.
+type Provisioner struct {
+	options  Options
+	batch    *batcher
+	disputes *disputes
+	reporter *reporter
+	// heartbeat is when the loop last came round, in Unix seconds, or zero before it starts.
+	heartbeat atomic.Int64
+}
+
+// Setup adds a provisioner to a manager.
+func Setup(ctx context.Context, mgr ctrl.Manager, options Options) (*Provisioner, error) {
+	p := &Provisioner{
+		options:  options,
+		batch:    newBatcher(options.BatchIdle, options.BatchMax),
+		disputes: newDisputes(options.Patience),
+		reporter: newReporter(options.Decisions, options.Events),
+	}
+	watch := func(kind client.Object, handler toolscache.ResourceEventHandlerFuncs) error {
+		informer, err := mgr.GetCache().GetInformer(ctx, kind)
+		if err != nil {
+			return err
+		}
+		_, err = informer.AddEventHandler(handler)
+		return err
+	}
+	waiting := func(object any) bool { return options.State.Waiting(object.(*corev1.Pod)) }
+	deleting := func(object any) bool { return object.(client.Object).GetDeletionTimestamp() != nil }
+	return p, errors.Join(
+		watch(&corev1.Pod{}, onBecoming(waiting, p.batch.arrive)),
+		watch(&v1alpha1.NodeClaim{}, onBecoming(deleting, p.Nudge)),
+		watch(&v1alpha1.NodePolicy{}, toolscache.ResourceEventHandlerFuncs{
+			UpdateFunc: func(before, after any) {
+				if before.(client.Object).GetGeneration() != after.(client.Object).GetGeneration() {
+					p.Nudge()
+				}
+			},
+			DeleteFunc: func(any) { p.Nudge() },
+		}),
+		mgr.AddHealthzCheck("provisioner", p.checkAlive),
+		mgr.Add(p),
+	)
+}
+
+func onBecoming(is func(any) bool, then func()) toolscache.ResourceEventHandlerFuncs {
+	return toolscache.ResourceEventHandlerFuncs{
+		AddFunc: func(object any) {
+			if is(object) {
+				then()
+			}
+		},
+		UpdateFunc: func(before, after any) {
+			if is(after) && !is(before) {
+				then()
+			}
+		},
+	}
+}
+
+// Nudge asks for a plan soon, after a change that may give a refused pod a place.
+func (p *Provisioner) Nudge() { p.batch.nudge() }
+
+// Start plans one batch after another until ctx ends.
+func (p *Provisioner) Start(ctx context.Context) error {
+	logger := log.FromContext(ctx).WithName("provisioner")
+	ctx = log.IntoContext(ctx, logger)
+	recheck := recheckIdle
+	for p.batch.wait(ctx, recheck) {
+		p.heartbeat.Store(time.Now().Unix())
+		busy, err := p.round(ctx)
+		switch {
+		case errors.Is(err, cluster.ErrStale):
+			recheck = 0
+		case err != nil && ctx.Err() == nil:
+			logger.Error(err, "planning for pending pods")
+			recheck = recheckBusy
+		case busy:
+			recheck = recheckBusy
+		default:
+			recheck = recheckIdle
+		}
+	}
+	return nil
+}
+
+func (p *Provisioner) checkAlive(*http.Request) error {
+	last := p.heartbeat.Load()
+	if idle := time.Since(time.Unix(last, 0)); last != 0 && idle > stalledAfter+p.options.BatchMax {
+		return fmt.Errorf("no plan has been made for %s", idle.Round(time.Second))
+	}
+	return nil
+}
+
+// round makes one plan and acts on it. It reports whether any pod is on its way to a node.
+func (p *Provisioner) round(ctx context.Context) (busy bool, err error) {
+	state := p.options.State
+	if !p.anyWork() {
+		state.SetPlanned(map[string]string{})
+		pendingPods.Set(0)
+		unschedulablePods.Reset()
+		return false, nil
+	}
+	// A timeout here only means planning without the pool that is slow to resolve.
+	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, settleTimeout, true, func(context.Context) (bool, error) {
+		return !state.Settling(), nil
+	})
+
+	// 1. Snapshot.
+	started := time.Now()
+	view, err := state.View(ctx)
+	if err != nil {
+		return false, err
+	}
+	pendingPods.Set(float64(len(view.Pending)))
+	review := p.disputes.review(view, started)
+
+	// 2. Decide.
+	request := planner.Request{
+		Pods:    append(p.options.Ours(view, review.pods), view.Displaced...),
+		Without: view.Leaving, Reason: v1alpha1.ReasonPendingPods,
+	}
+	plan := planner.Prepare(view.Snapshot).Plan(request)
+	plan.Unschedulable = append(plan.Unschedulable, review.refusals...)
+	planSeconds.Observe(time.Since(started).Seconds())
+
+	// 3. Act, and say why.
+	return len(plan.Nodes)+len(plan.Existing) > 0, p.apply(ctx, view, plan)
+}
+
+// anyWork spares an idle cluster the cost of a view.
+func (p *Provisioner) anyWork() bool {
+	state := p.options.State
+	return slices.ContainsFunc(state.PodsOn(""), state.Waiting) ||
+		slices.ContainsFunc(state.Claims(), func(c *v1alpha1.NodeClaim) bool { return c.DeletionTimestamp != nil })
+}
+
+func (p *Provisioner) apply(ctx context.Context, view *cluster.View, plan planner.Plan) error {
+	if p.options.Shadow || len(plan.Nodes) == 0 {
+		p.options.State.SetPlanned(placesOf(plan, nil))
+		p.reporter.plan(view, plan, nil)
+		return nil
+	}
+	claims, err := p.options.Launcher.Launch(ctx, view, plan, Purpose{
+		Reason: v1alpha1.ReasonPendingPods,
+		Record: func(claimNames map[string]string) string {
+			p.options.State.SetPlanned(placesOf(plan, claimNames))
+			return p.reporter.plan(view, plan, claimNames)
+		},
+	})
+	if len(claims) > 0 {
+		log.FromContext(ctx).Info("launching nodes", "nodes", len(claims), "pricePerHour", plan.Price, "decision", claims[0].Spec.Decision)
+	}
+	return err
+}
+
+// placesOf gives each placed pod's node, leaving out new nodes that have no claim.
+func placesOf(plan planner.Plan, claimNames map[string]string) map[string]string {
+	places := map[string]string{}
+	for _, assignment := range plan.Existing {
+		for _, pod := range assignment.Pods {
+			places[pod.Name] = assignment.Node
+		}
+	}
+	for _, node := range plan.Nodes {
+		if claim, ok := claimNames[node.Name]; ok {
+			for _, pod := range node.Pods {
+				places[pod.Name] = claim
+			}
+		}
+	}
+	return places
+}
