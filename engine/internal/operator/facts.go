@@ -1,0 +1,63 @@
+package operator
+
+import (
+	"context"
+	"fmt"
+	"net/netip"
+	"sync"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"purlin.dev/purlin/engine/internal/aws"
+	"purlin.dev/purlin/engine/internal/catalog"
+	"purlin.dev/purlin/engine/internal/nodepool"
+)
+
+// dnsServiceNames are looked for in kube-system, in order.
+var dnsServiceNames = []string{"kube-dns", "coredns"}
+
+// factSource joins what AWS knows of the cluster with what the cluster itself says.
+type factSource struct {
+	provider *aws.Provider
+	services client.Reader
+
+	mu sync.Mutex
+	// dns outlives its Service, so that reinstalling CoreDNS drifts no node.
+	dns []string
+}
+
+func (f *factSource) get(ctx context.Context) (nodepool.Facts, error) {
+	known, err := f.provider.Facts()
+	if err != nil {
+		return nodepool.Facts{}, err
+	}
+	facts := nodepool.Facts{Cluster: known.Cluster, Catalog: known.Catalog}
+	facts.Cluster.DNS, err = f.clusterDNS(ctx, known.Cluster.IPFamily == "ipv6")
+	return facts, err
+}
+
+func (f *factSource) catalog() *catalog.Catalog {
+	// Without facts there is no catalog, and the pools' status says why.
+	known, _ := f.provider.Facts()
+	return known.Catalog
+}
+
+func (f *factSource) clusterDNS(ctx context.Context, ipv6 bool) ([]string, error) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	for _, name := range dnsServiceNames {
+		var service corev1.Service
+		if err := f.services.Get(ctx, client.ObjectKey{Namespace: metav1.NamespaceSystem, Name: name}, &service); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("reading the Service kube-system/%s: %w", name, err)
+		}
+		for _, text := range service.Spec.ClusterIPs {
+			if address, err := netip.ParseAddr(text); err == nil && address.Is6() == ipv6 {
+				f.dns = []string{text}
+				return f.dns, nil
+			}
+		}
+	}
+	return f.dns, nil
+}

@@ -1,0 +1,160 @@
+// Package operator wires the controllers into one process.
+package operator
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/client-go/tools/events"
+	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/aws"
+	"purlin.dev/purlin/engine/internal/catalog"
+	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/decisions"
+	"purlin.dev/purlin/engine/internal/handoff"
+	"purlin.dev/purlin/engine/internal/lifecycle"
+	"purlin.dev/purlin/engine/internal/nodeclass"
+	"purlin.dev/purlin/engine/internal/nodepolicy"
+	"purlin.dev/purlin/engine/internal/nodepool"
+	"purlin.dev/purlin/engine/internal/planner"
+	"purlin.dev/purlin/engine/internal/provision"
+	"purlin.dev/purlin/engine/internal/userdata"
+)
+
+// operator holds what the controllers share.
+type operator struct {
+	Options
+	manager ctrl.Manager
+	// live reads from the API server, not from the cache.
+	live client.Client
+	// events drops everything in shadow mode.
+	events    events.EventRecorder
+	decisions *decisions.Recorder
+	provider  *aws.Provider
+	facts     *factSource
+	policies  *nodepolicy.Source
+	plugins   userdata.Source
+	renderer  *userdata.Renderer
+	state     *cluster.State
+	launcher  *provision.Launcher
+}
+
+// Run runs the controller until ctx ends or the leader's lease is lost.
+func Run(ctx context.Context, options Options) error {
+	if err := setUpLogging(options); err != nil {
+		return err
+	}
+	o := &operator{Options: options}
+	steps := []func(context.Context) error{
+		o.setUpCloud, o.setUpManager, o.setUpPlugins, o.setUpState, o.setUpScaleUp, o.setUpPolicies, o.setUpAWS, o.setUpDisruption,
+	}
+	for _, step := range steps {
+		if err := step(ctx); err != nil {
+			return err
+		}
+	}
+	log.Log.Info("starting", "version", o.Version, "cluster", o.ClusterName, "shadow", o.Shadow)
+	return o.manager.Start(ctx)
+}
+
+func (o *operator) setUpCloud(ctx context.Context) (err error) {
+	options := aws.Options{
+		ClusterName: o.ClusterName, Region: o.Region, ClusterEndpoint: o.ClusterEndpoint, Isolated: o.Isolated, ReadOnly: o.Shadow,
+	}
+	if o.CatalogFile != "" {
+		if options.Catalog, err = catalog.Load(o.CatalogFile); err != nil {
+			return err
+		}
+	}
+	o.provider, err = aws.New(ctx, options)
+	return err
+}
+
+func (o *operator) setUpState(ctx context.Context) (err error) {
+	o.decisions = decisions.NewRecorder(o.live, decisions.Options{
+		Keep: o.DecisionsKept, MaxAge: o.DecisionsMaxAge, PerSecond: o.DecisionsPerSecond, Shadow: o.Shadow,
+	})
+	o.policies = nodepolicy.NewSource(o.manager.GetCache())
+	o.renderer = userdata.NewRenderer(userdata.Options{Plugins: o.plugins})
+	o.facts = &factSource{provider: o.provider, services: o.manager.GetCache()}
+	o.state, err = cluster.New(ctx, o.manager.GetCache(), cluster.Options{
+		SchedulerNames: o.SchedulerNames,
+		Catalog:        o.facts.catalog,
+		Policies:       o.currentPolicies,
+		Unavailable:    o.provider.Unavailable,
+		Subnets:        o.subnets,
+		Render:         o.renderer.Render,
+	})
+	if err != nil {
+		return fmt.Errorf("%w; check that the API server answers and that Purlin's CRDs are installed", err)
+	}
+	o.launcher = &provision.Launcher{Client: o.manager.GetClient(), State: o.state}
+	return errors.Join(
+		o.manager.Add(o.decisions),
+		o.manager.Add(everyReplica(o.provider.Run)),
+		o.manager.Add(everyReplica(func(context.Context) error { return o.renderer.Warm() })),
+	)
+}
+
+func (o *operator) setUpScaleUp(ctx context.Context) error {
+	provisioner, err := provision.Setup(ctx, o.manager, provision.Options{
+		BatchIdle: o.BatchIdle, BatchMax: o.BatchMax, Patience: o.SchedulerPatience, Shadow: o.Shadow,
+		State: o.state, Launcher: o.launcher, Decisions: o.decisions, Events: o.events,
+		Ours: func(_ *cluster.View, pods []planner.Pod) []planner.Pod { return pods },
+	})
+	if err != nil {
+		return err
+	}
+	sizes := &nodepool.Sizes{Client: o.live, State: o.state, Namespace: o.Namespace, Elected: o.manager.Elected()}
+	err = errors.Join(
+		o.manager.Add(sizes),
+		nodeclass.Setup(o.manager, nodeclass.Options{Provider: o.provider, Render: o.trialRender, Shadow: o.Shadow}),
+		nodepool.Setup(o.manager, nodepool.Options{
+			State: o.state, Renderer: o.renderer, Plugins: o.plugins, Sizes: sizes, Facts: o.facts.get, Changed: provisioner.Nudge,
+		}),
+	)
+	if err != nil || o.Shadow {
+		return err
+	}
+	return errors.Join(
+		lifecycle.Setup(ctx, o.manager, lifecycle.Options{
+			Hold: o.Handoff, Cloud: o.provider, State: o.state, Decisions: o.decisions, Events: o.events, Observe: sizes.Observe,
+		}),
+		o.manager.Add(&handoff.Handoff{Client: o.manager.GetClient(), State: o.state, Nominate: o.Handoff, Hold: o.HandoffHold}),
+	)
+}
+
+func (o *operator) currentPolicies(ctx context.Context) (planner.Policies, error) {
+	set, err := o.policies.Current(ctx)
+	if err != nil || len(set.Policies()) == 0 {
+		return nil, err
+	}
+	return set, nil
+}
+
+func (o *operator) subnets(class *v1alpha1.NodeClass) map[string]planner.Subnet {
+	byZone := map[string]planner.Subnet{}
+	for zone, subnet := range o.provider.Subnets(class) {
+		byZone[zone] = planner.Subnet{ID: subnet.ID, FreeAddresses: subnet.FreeAddresses}
+	}
+	return byZone
+}
+
+func (o *operator) trialRender(ctx context.Context, class *v1alpha1.NodeClass) ([]string, error) {
+	facts, err := o.facts.get(ctx)
+	if err != nil {
+		return nil, err
+	}
+	return nodepool.TrialRender(ctx, o.renderer, facts, class)
+}
+
+// everyReplica is a Runnable that does not wait to lead.
+type everyReplica func(context.Context) error
+
+func (run everyReplica) Start(ctx context.Context) error { return run(ctx) }
+func (everyReplica) NeedLeaderElection() bool            { return false }
