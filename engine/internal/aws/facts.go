@@ -93,7 +93,7 @@ func (k *knowledge) publish(options Options, region string) {
 // Run keeps the facts fresh until the context ends. No failure ends it, and no source waits for another.
 func (p *Provider) Run(ctx context.Context) error {
 	for failures := 0; p.findRegion(ctx) != nil; failures++ {
-		log.FromContext(ctx).Error(errNoRegion, "Cannot call AWS")
+		log.FromContext(ctx).Error(errNoRegion, "cannot call AWS")
 		if !sleep(ctx, backoff(failures, time.Second, time.Minute)) {
 			return nil
 		}
@@ -117,7 +117,7 @@ func keepFresh(ctx context.Context, what string, every, longestRetry time.Durati
 		} else if ctx.Err() == nil {
 			wait = backoff(failures, time.Second, longestRetry)
 			failures++
-			log.FromContext(ctx).Error(err, "Cannot read from AWS; what was known stays in use", "what", what, "retryIn", wait.Round(time.Second).String())
+			log.FromContext(ctx).Error(err, "cannot read from AWS; what was known stays in use", "what", what, "retryIn", wait.Round(time.Second).String())
 		}
 		if !sleep(ctx, wait) {
 			return

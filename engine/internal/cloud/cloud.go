@@ -3,6 +3,7 @@ package cloud
 
 import (
 	"errors"
+	"strings"
 	"time"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -48,6 +49,13 @@ type Instance struct {
 
 // ProviderID is what the instance's node will have as spec.providerID.
 func (i Instance) ProviderID() string { return "aws:///" + i.Zone + "/" + i.ID }
+
+// InstanceID returns the instance that a provider ID names. Fargate's nodes and other clouds' name none.
+func InstanceID(providerID string) (string, bool) {
+	path, ok := strings.CutPrefix(providerID, "aws:///")
+	_, id, _ := strings.Cut(path, "/")
+	return id, ok && strings.HasPrefix(id, "i-") && !strings.Contains(id, "/")
+}
 
 // Alive is false once the instance is stopping or terminating.
 func (i Instance) Alive() bool { return i.State == "pending" || i.State == "running" }

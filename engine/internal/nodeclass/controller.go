@@ -62,7 +62,7 @@ func Setup(mgr ctrl.Manager, options Options) error {
 func (r *reconciler) classesUsingPlugin(ctx context.Context, plugin client.Object) []ctrl.Request {
 	var classes v1alpha1.NodeClassList
 	if err := r.client.List(ctx, &classes); err != nil {
-		log.FromContext(ctx).Error(err, "Cannot list the classes that use a plugin", "plugin", plugin.GetName())
+		log.FromContext(ctx).Error(err, "cannot list the classes that use a plugin", "plugin", plugin.GetName())
 	}
 	var requests []ctrl.Request
 	for _, class := range classes.Items {
@@ -106,7 +106,7 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	if !r.Shadow && class.Status.Retagging != nil {
 		if err := r.retag(ctx, class); err != nil {
-			log.FromContext(ctx).Error(err, "Cannot change the tags of running instances; trying again later")
+			log.FromContext(ctx).Error(err, "cannot change the tags of running instances; trying again later")
 		}
 	}
 	return ctrl.Result{RequeueAfter: r.nextLook(class)}, nil
@@ -137,7 +137,7 @@ func (r *reconciler) writeStatus(ctx context.Context, before, class *v1alpha1.No
 	}
 	was, is := meta.FindStatusCondition(before.Status.Conditions, v1alpha1.ConditionReady), meta.FindStatusCondition(class.Status.Conditions, v1alpha1.ConditionReady)
 	if was == nil || was.Status != is.Status || was.Message != is.Message {
-		log.FromContext(ctx).Info("A class's readiness changed", "ready", is.Status, "reason", is.Reason, "message", is.Message)
+		log.FromContext(ctx).Info("a class's readiness changed", "ready", is.Status, "reason", is.Reason, "message", is.Message)
 	}
 	// The reply may hold a newer spec than the one that the status describes, so it goes into a copy.
 	if err := r.client.Status().Patch(ctx, class.DeepCopy(), client.MergeFrom(before)); client.IgnoreNotFound(err) != nil {

@@ -37,7 +37,7 @@ func noteTags(class *v1alpha1.NodeClass, now time.Time) {
 func (r *reconciler) retag(ctx context.Context, class *v1alpha1.NodeClass) error {
 	changed, err := r.Provider.Retag(ctx, class, class.Status.Retagging.Removed)
 	if changed > 0 {
-		log.FromContext(ctx).Info("Changed the tags of running instances", "instances", changed)
+		log.FromContext(ctx).Info("changed the tags of running instances", "instances", changed)
 	}
 	if err != nil || r.now().Sub(class.Status.Retagging.Since.Time) < retagFor {
 		return err

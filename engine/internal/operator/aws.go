@@ -1,8 +1,43 @@
 package operator
 
-import "context"
+import (
+	"context"
+	"errors"
+	"time"
+
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"purlin.dev/purlin/engine/internal/interruption"
+	"purlin.dev/purlin/engine/internal/leaks"
+)
 
 // AWSOptions are the settings of interruptions and leak collection.
-type AWSOptions struct{}
+type AWSOptions struct {
+	InterruptionQueue string
+	DrainOnRebalance  bool
+	LeakSweepInterval time.Duration
+	LeakGrace         time.Duration
+}
 
-func (o *operator) setUpAWS(context.Context) error { return nil }
+func (o *operator) setUpAWS(context.Context) error {
+	switch {
+	case o.AWS.LeakSweepInterval <= 0:
+		return errors.New("--leak-sweep-interval must be above zero")
+	case o.AWS.DrainOnRebalance && o.AWS.InterruptionQueue == "":
+		return errors.New("--drain-on-rebalance needs --interruption-queue, which is where the recommendations arrive")
+	case o.Shadow:
+		return nil
+	}
+	retirer := &interruption.Retirer{Client: o.live, State: o.state, Decisions: o.decisions, Events: o.events}
+	err := o.manager.Add(&leaks.Collector{
+		Interval: o.AWS.LeakSweepInterval, Grace: o.AWS.LeakGrace,
+		Provider: o.provider, Client: o.manager.GetClient(), Live: o.live, Retire: retirer.Retire,
+	})
+	if o.AWS.InterruptionQueue == "" {
+		log.Log.Info("no --interruption-queue is set, so spot nodes are reclaimed without a drain")
+		return err
+	}
+	return errors.Join(err, o.manager.Add(&interruption.Listener{
+		Queue: o.AWS.InterruptionQueue, Rebalance: o.AWS.DrainOnRebalance, Provider: o.provider, Retirer: retirer,
+	}))
+}
