@@ -1,0 +1,121 @@
+{{- define "purlin.binding" -}}
+subjects:
+  - kind: ServiceAccount
+    name: {{ .Values.serviceAccount.name | quote }}
+    namespace: {{ .Release.Namespace | quote }}
+{{- end }}
+{{- $acts := not .Values.settings.shadow -}}
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: purlin
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+rules:
+  # What a plan and a drain depend on.
+  - apiGroups: [""]
+    resources: [pods, nodes, namespaces, limitranges, persistentvolumes, persistentvolumeclaims]
+    verbs: [get, list, watch]
+  - {apiGroups: [apps], resources: [daemonsets], verbs: [list, watch]}
+  - {apiGroups: [policy], resources: [poddisruptionbudgets], verbs: [list, watch]}
+  - {apiGroups: [storage.k8s.io], resources: [storageclasses, csinodes, volumeattachments], verbs: [list, watch]}
+  - {apiGroups: [scheduling.k8s.io], resources: [priorityclasses], verbs: [list, watch]}
+  - {apiGroups: [node.k8s.io], resources: [runtimeclasses], verbs: [list, watch]}
+  # Noticing Karpenter, and what it can still serve.
+  - {apiGroups: [apps], resources: [deployments], verbs: [list]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [karpenter-leader-election], verbs: [list]}
+  - {apiGroups: [karpenter.sh], resources: [nodepools, nodeclaims, provisioners], verbs: [list]}
+  - {apiGroups: [karpenter.k8s.aws], resources: [ec2nodeclasses, awsnodetemplates], verbs: [list]}
+  # Purlin's own resources.
+  - apiGroups: [purlin.dev]
+    resources: [nodepools, nodeclasses, nodeclaims, userdataplugins, nodepolicies, decisions]
+    verbs: [get, list, watch]
+  - apiGroups: [purlin.dev]
+    resources: [nodepools/status, nodeclasses/status, nodeclaims/status, userdataplugins/status, nodepolicies/status]
+    verbs: [update, patch]
+  - {apiGroups: [purlin.dev], resources: [decisions], verbs: [create, update, delete]}
+  # Sign-in to the UI.
+  - {apiGroups: [authentication.k8s.io], resources: [tokenreviews], verbs: [create]}
+  - {apiGroups: [authorization.k8s.io], resources: [subjectaccessreviews], verbs: [create]}
+  {{- if $acts }}
+  # Launching, handing off and draining. Shadow mode has none of these.
+  - {apiGroups: [purlin.dev], resources: [nodeclaims], verbs: [create, update, patch, delete]}
+  - {apiGroups: [purlin.dev], resources: [nodeclasses], verbs: [patch]}
+  - {apiGroups: [""], resources: [nodes], verbs: [patch, delete]}
+  - {apiGroups: [""], resources: [pods/status], verbs: [patch]}
+  - {apiGroups: [""], resources: [pods/eviction], verbs: [create]}
+  - {apiGroups: [""], resources: [pods], verbs: [delete]}
+  - {apiGroups: [events.k8s.io], resources: [events], verbs: [create, patch]}
+  {{- end }}
+  {{- if include "purlin.webhookEnabled" . }}
+  - {apiGroups: [admissionregistration.k8s.io], resources: [mutatingwebhookconfigurations], resourceNames: [purlin], verbs: [get, update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: purlin
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: purlin}
+{{ include "purlin.binding" . }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  {{- include "purlin.metadata" . | nindent 2 }}
+rules:
+  - {apiGroups: [coordination.k8s.io], resources: [leases], verbs: [create]}
+  - {apiGroups: [coordination.k8s.io], resources: [leases], resourceNames: [purlin], verbs: [get, update]}
+  - {apiGroups: [""], resources: [events], verbs: [create, patch]}
+  # Plugins come from ConfigMaps, and from registries with pull secrets, in this namespace only.
+  - {apiGroups: [""], resources: [configmaps, secrets], verbs: [get]}
+  {{- if $acts }}
+  - {apiGroups: [""], resources: [configmaps], verbs: [create]}
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [purlin-node-sizes], verbs: [update]}
+  {{- end }}
+  {{- if include "purlin.webhookEnabled" . }}
+  - {apiGroups: [""], resources: [secrets], verbs: [create]}
+  - {apiGroups: [""], resources: [secrets], resourceNames: [purlin-webhook], verbs: [update]}
+  {{- end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  {{- include "purlin.metadata" . | nindent 2 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: purlin}
+{{ include "purlin.binding" . }}
+---
+# The DNS Service's address goes into each node's user data.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: purlin-dns
+  namespace: kube-system
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+rules:
+  - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: RoleBinding
+metadata:
+  name: purlin-dns
+  namespace: kube-system
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: Role, name: purlin-dns}
+{{ include "purlin.binding" . }}
+---
+# Bind people to this for `purlin ui`, `purlin explain` and the UI's sign-in.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: purlin-viewer
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+rules:
+  - apiGroups: [purlin.dev]
+    resources: [nodepools, nodeclasses, nodeclaims, userdataplugins, nodepolicies, decisions]
+    verbs: [get, list, watch]
+  - {apiGroups: [""], resources: [pods, nodes], verbs: [get, list, watch]}

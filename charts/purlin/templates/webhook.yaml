@@ -1,0 +1,31 @@
+{{- if include "purlin.webhookEnabled" . }}
+apiVersion: admissionregistration.k8s.io/v1
+kind: MutatingWebhookConfiguration
+metadata:
+  name: purlin
+  labels:
+    {{- include "purlin.labels" . | nindent 4 }}
+webhooks:
+  - name: pods.purlin.dev
+    admissionReviewVersions: [v1]
+    # Purlin being down must never keep a pod out.
+    failurePolicy: Ignore
+    timeoutSeconds: 3
+    sideEffects: None
+    reinvocationPolicy: IfNeeded
+    # The controller adds the caBundle.
+    clientConfig:
+      service: {name: purlin, namespace: {{ .Release.Namespace | quote }}, path: /pods, port: 443}
+    rules:
+      - {operations: [CREATE], apiGroups: [""], apiVersions: [v1], resources: [pods]}
+    namespaceSelector:
+      matchExpressions:
+        - {key: kubernetes.io/metadata.name, operator: NotIn, values: [kube-system]}
+    objectSelector:
+      matchExpressions:
+        - {key: app.kubernetes.io/name, operator: NotIn, values: [purlin]}
+    # A CNI's pods must not even wait out the timeout.
+    matchConditions:
+      - name: not-a-daemon
+        expression: "!has(object.metadata.ownerReferences) || !object.metadata.ownerReferences.exists(o, o.kind == 'DaemonSet')"
+{{- end }}
