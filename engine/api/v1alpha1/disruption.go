@@ -109,21 +109,18 @@ type Move struct {
 	ID string `json:"id"`
 	// Reason is why the nodes go, such as Underutilized or Drifted.
 	Reason string `json:"reason"`
-	// Phase is Waiting (for replacements, or for the node's turn), Draining, Removing or Abandoned.
+	// Phase is Waiting (for replacements, or for the node's turn), Draining, Removing (without waiting) or Abandoned.
 	Phase string `json:"phase"`
 	// Since is when the phase began.
 	Since metav1.Time `json:"since"`
-	// Order is the node's turn among the move's nodes, from 0, and Nodes is their number.
+	// Order is the node's turn among the move's nodes, from 0.
 	Order int32 `json:"order,omitempty"`
-	Nodes int32 `json:"nodes,omitempty"`
 	// Replacements is the number of NodeClaims that are launched for the move.
 	Replacements int32 `json:"replacements,omitempty"`
 	// Target is a digest of the drift that the move cures.
 	Target string `json:"target,omitempty"`
 	// Workloads own the pods that the drain evicts. They are written before the first eviction.
 	Workloads []MovedWorkload `json:"workloads,omitempty"`
-	// Progress is when the drain last evicted a pod, or saw one end.
-	Progress *metav1.Time `json:"progress,omitempty"`
 	// Failures counts the node's abandoned moves, and sets how long the next one waits.
 	Failures int32 `json:"failures,omitempty"`
 	// Message says why the move was abandoned.
@@ -146,3 +143,11 @@ type MovedWorkload struct {
 	// Ready is how many of them were Ready.
 	Ready int32 `json:"ready,omitempty"`
 }
+
+// The steps of a NodeClaim's deletion, as conditions. Its Ready condition says what is being waited for.
+const (
+	// ConditionDrained is true once the pods have left, or can no longer be waited for.
+	ConditionDrained = "Drained"
+	// ConditionTerminating is true once EC2 has accepted the instance's termination.
+	ConditionTerminating = "Terminating"
+)

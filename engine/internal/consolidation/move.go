@@ -1,0 +1,160 @@
+package consolidation
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/eviction"
+	"purlin.dev/purlin/engine/internal/planner"
+)
+
+// Why a node is worth keeping.
+const (
+	ReasonNoSaving = "NoSaving"
+	ReasonNoPlace  = "PodHasNoPlace"
+)
+
+// Candidate is a node that consolidation looks at.
+type Candidate struct {
+	*planner.Node
+	// Movable are the pods that would need another node.
+	Movable []planner.Pod
+	// Cost is per hour, in the terms of planner.Offering.Cost.
+	Cost float64
+	// Weight is the sum of the movable pods' weights.
+	Weight float64
+	// MinSaving is the share of Cost that a move must save.
+	MinSaving float64
+	// Hurdle is what a move must save per hour for each unit of Weight. It may be zero.
+	Hurdle float64
+	// Held candidates are appraised, for the saving forgone, and never moved.
+	Held bool
+	// Exclusive candidates go one at a time.
+	Exclusive bool
+}
+
+// Weight says how much a pod's eviction disturbs. It grows with the pod's size, doubles over its first day, and
+// follows its priority and its deletion cost.
+func Weight(pod *corev1.Pod, now time.Time) float64 {
+	age := min(max(now.Sub(pod.CreationTimestamp.Time).Hours()/24, 0), 1)
+	deletionCost, _ := strconv.ParseInt(pod.Annotations[corev1.PodDeletionCost], 10, 32)
+	return (0.1 + eviction.Size(pod)) * (1 + age) * importance(float64(ptr.Deref(pod.Spec.Priority, 0))) * importance(float64(deletionCost))
+}
+
+// importance is 1 at zero, 2 at 1,000 and 3 at a million; a negative value gives the inverse.
+func importance(value float64) float64 {
+	factor := 1 + math.Log10(1+math.Abs(value))/3
+	if value < 0 {
+		return 1 / factor
+	}
+	return factor
+}
+
+// Move replaces some nodes by none or by cheaper ones.
+type Move struct {
+	Sources []*Candidate
+	Plan    planner.Plan
+	// Rivals are the next best moves that were weighed.
+	Rivals []*Move
+}
+
+// Names returns the sources' names.
+func (m *Move) Names() []string {
+	names := make([]string, len(m.Sources))
+	for i, source := range m.Sources {
+		names[i] = source.Name
+	}
+	return names
+}
+
+// Pods returns the pods that have to move.
+func (m *Move) Pods() []planner.Pod {
+	var pods []planner.Pod
+	for _, source := range m.Sources {
+		pods = append(pods, source.Movable...)
+	}
+	return pods
+}
+
+// Saving is in instance prices per hour, as reports show them.
+func (m *Move) Saving() float64 {
+	return m.sum(func(c *Candidate) float64 { return c.Price }) - m.Plan.Price
+}
+
+// Weight is how much the move disturbs.
+func (m *Move) Weight() float64 { return m.sum(func(c *Candidate) float64 { return c.Weight }) }
+
+func (m *Move) cost() float64 { return m.sum(func(c *Candidate) float64 { return c.Cost }) }
+
+// merit is what the move saves for each unit of disturbance.
+func (m *Move) merit() float64 { return (m.cost() - m.Plan.Cost) / m.Weight() }
+
+// ceiling is the most that the replacements may cost.
+func (m *Move) ceiling() float64 {
+	const rounding = 1e-9
+	return m.sum(func(c *Candidate) float64 { return c.Cost - max(c.Cost*c.MinSaving, c.Weight*c.Hurdle) }) + rounding
+}
+
+func (m *Move) sum(of func(*Candidate) float64) float64 {
+	total := 0.0
+	for _, source := range m.Sources {
+		total += of(source)
+	}
+	return total
+}
+
+// plan finds the pods their places, by the same rules as a launch, and says why the move is not worth making if it is not.
+func (m *Move) plan(scenario *Scenario, quick bool) Appraisal {
+	m.Plan = scenario.Plan(planner.Request{Pods: m.Pods(), Without: m.Names(), Reason: v1alpha1.ReasonUnderutilized, Quick: quick})
+	if len(m.Plan.Unschedulable) > 0 {
+		refusal := m.Plan.Unschedulable[0]
+		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else (%s)", refusal.Pods[0].Name, refusal.Reason)}
+	}
+	if m.Plan.Cost > m.ceiling() {
+		return m.tooDear()
+	}
+	if !m.dropDearAlternatives(scenario) && !quick {
+		return Appraisal{Reason: ReasonNoSaving, Message: "too few cheaper offerings are left for the pool's minValues"}
+	}
+	return Appraisal{Saving: m.Saving()}
+}
+
+func (m *Move) tooDear() Appraisal {
+	appraisal := Appraisal{Reason: ReasonNoSaving, Message: "its pods do not all fit on other nodes, and no cheaper nodes would hold the rest"}
+	if first := m.Sources[0]; m.Plan.Cost < m.cost() && m.Saving() > 0 {
+		appraisal.Saving = m.Saving()
+		appraisal.Message = fmt.Sprintf("replacing it would save less than the pool's minimum of %.0f%%", 100*first.MinSaving)
+		if first.Weight*first.Hurdle > first.Cost*first.MinSaving {
+			appraisal.Message = "the saving is too small for the disruption, under consolidationPolicy Balanced"
+		}
+	}
+	return appraisal
+}
+
+// dropDearAlternatives keeps the move worth making whichever alternatives EC2 picks. It reports whether enough are left.
+func (m *Move) dropDearAlternatives(scenario *Scenario) bool {
+	for _, node := range m.Plan.Nodes {
+		limit := node.Offering.Cost * m.ceiling() / m.Plan.Cost
+		node.Alternatives = slices.DeleteFunc(slices.Clone(node.Alternatives), func(o *planner.Offering) bool { return o.Cost > limit })
+		at := slices.IndexFunc(scenario.snapshot.Pools, func(p *planner.Pool) bool { return p.Name == node.Offering.Pool })
+		for key, least := range scenario.snapshot.Pools[at].MinValues {
+			values := map[string]bool{}
+			for _, offering := range append(node.Alternatives, node.Offering) {
+				if value, ok := offering.Label(key); ok {
+					values[value] = true
+				}
+			}
+			if len(values) < least {
+				return false
+			}
+		}
+	}
+	return true
+}

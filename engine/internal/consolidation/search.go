@@ -1,0 +1,129 @@
+// Package consolidation searches a snapshot for nodes whose pods fit elsewhere, or on cheaper nodes.
+// Like the planner it is pure, and bounded by work.
+package consolidation
+
+import (
+	"cmp"
+	"slices"
+
+	"purlin.dev/purlin/engine/internal/planner"
+)
+
+const (
+	// A trial's work is trialWork plus its pods. A search spends leadWork on the most promising trials, and restWork
+	// on a stretch of the others that moves on from one search to the next.
+	trialWork = 10
+	leadWork  = 2500
+	restWork  = 2500
+	// maxMoves and maxReplans bound the second stage, in which each move is planned in full on top of the earlier ones.
+	maxMoves   = 6
+	maxReplans = 12
+	maxRivals  = 4
+)
+
+// Problem is the input of one search.
+type Problem struct {
+	// Scenario gains the moves that are found.
+	Scenario   *Scenario
+	Candidates []*Candidate
+	// Allowed is how many more nodes may go, by pool.
+	Allowed map[string]int
+	// Admit has the last word on each move, and may narrow its alternatives. It returns why a move cannot be made, or
+	// a zero Appraisal, upon which the move is made. It may be nil.
+	Admit func(*planner.Plan) Appraisal
+	// Cursor is the previous result's, or zero.
+	Cursor int
+}
+
+// Appraisal is what came of trying one node alone.
+type Appraisal struct {
+	// Reason and Message say why the node is worth keeping. They are empty if it is not.
+	Reason, Message string
+	// Saving is in instance prices per hour.
+	Saving float64
+}
+
+// Result is the outcome of one search.
+type Result struct {
+	// Moves can all be made at once. The one that saves most for its disturbance is first.
+	Moves []*Move
+	// Appraisals holds the candidates that this search reached, by name.
+	Appraisals map[string]Appraisal
+	// Cursor is where the next search goes on. It is zero once the last trial has been reached.
+	Cursor int
+}
+
+// Search returns the moves to make now.
+func Search(p Problem) Result {
+	result := Result{Appraisals: map[string]Appraisal{}}
+	var worthwhile []*Move
+	try := func(trials [][]*Candidate, work int) (tried int) {
+		for ; tried < len(trials) && work > 0; tried++ {
+			move := &Move{Sources: trials[tried]}
+			appraisal := move.plan(p.Scenario, true)
+			if len(move.Sources) == 1 {
+				result.Appraisals[move.Sources[0].Name] = appraisal
+			}
+			if appraisal.Reason == "" && p.affords(move.Sources, nil) {
+				worthwhile = append(worthwhile, move)
+			}
+			work -= trialWork + len(move.Pods())
+		}
+		return tried
+	}
+	trials := p.trials()
+	start := min(max(try(trials, leadWork), p.Cursor), len(trials))
+	if end := start + try(trials[start:], restWork); end < len(trials) {
+		result.Cursor = end
+	}
+	slices.SortStableFunc(worthwhile, func(a, b *Move) int { return cmp.Compare(b.merit(), a.merit()) })
+	p.choose(worthwhile, &result)
+	return result
+}
+
+// choose takes moves in order of merit, as long as each is still worth making after those before it.
+func (p *Problem) choose(worthwhile []*Move, result *Result) {
+	var going []*Candidate
+	replans := 0
+	for i, trial := range worthwhile {
+		taken := slices.ContainsFunc(trial.Sources, func(c *Candidate) bool { return p.Scenario.Awaits(c.Name) || slices.Contains(going, c) })
+		if taken || !p.affords(trial.Sources, going) {
+			continue
+		}
+		if replans++; replans > maxReplans || len(result.Moves) == maxMoves {
+			return
+		}
+		move := &Move{Sources: trial.Sources, Rivals: worthwhile[i+1 : min(i+1+maxRivals, len(worthwhile))]}
+		appraisal := move.plan(p.Scenario, false)
+		// A move that earlier ones have taken room from can wait for the next search, which may find a better one.
+		if appraisal.Reason == "" && len(result.Moves) > 0 && move.merit() < 0.8*trial.merit() {
+			continue
+		}
+		if appraisal.Reason == "" && p.Admit != nil {
+			appraisal = p.Admit(&move.Plan)
+			appraisal.Saving = move.Saving()
+		}
+		if appraisal.Reason != "" {
+			if len(move.Sources) == 1 {
+				result.Appraisals[move.Sources[0].Name] = appraisal
+			}
+			continue
+		}
+		p.Scenario.Apply(move.Names(), move.Plan)
+		result.Moves, going = append(result.Moves, move), append(going, move.Sources...)
+	}
+}
+
+// affords reports whether some nodes may go together with those that are going already.
+func (p *Problem) affords(sources, going []*Candidate) bool {
+	perPool, exclusive := map[string]int{}, 0
+	for _, c := range slices.Concat(sources, going) {
+		if c.Exclusive {
+			exclusive++
+		}
+		if perPool[c.Pool]++; c.Held || exclusive > 1 || perPool[c.Pool] > p.Allowed[c.Pool] {
+			return false
+		}
+	}
+	return true
+}
