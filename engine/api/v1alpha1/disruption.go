@@ -117,6 +117,8 @@ type Move struct {
 	Order int32 `json:"order,omitempty"`
 	// Replacements is the number of NodeClaims that are launched for the move.
 	Replacements int32 `json:"replacements,omitempty"`
+	// DeleteFirst is true when the node goes before its replacement is launched.
+	DeleteFirst bool `json:"deleteFirst,omitempty"`
 	// Target is a digest of the drift that the move cures.
 	Target string `json:"target,omitempty"`
 	// Workloads own the pods that the drain evicts. They are written before the first eviction.

@@ -76,18 +76,18 @@ func (x indexed) get(field string) v1alpha1.LaunchInput {
 	return v1alpha1.LaunchInput{Field: field, Version: x.version, Source: fromDefault}
 }
 
-// Placement returns the ways in which a node lies outside what its pool and class now allow. A class that lists no
-// subnets, or is nil, rules none out.
-func Placement(labels map[string]string, subnet string, pool *v1alpha1.NodePool, class *v1alpha1.NodeClass) []Change {
+// Placement returns the ways in which a node lies outside its pool's requirements and its class's subnets.
+// A class that lists no subnets rules none out.
+func Placement(labels map[string]string, subnet string, requirements []v1alpha1.Requirement, class *v1alpha1.NodeClass) []Change {
 	var changes []Change
-	for _, requirement := range pool.Spec.Template.Spec.Requirements {
+	for _, requirement := range requirements {
 		value, present := labels[requirement.Key]
 		if !planner.Satisfies(requirement, value, present) {
 			wanted := strings.TrimSpace(requirement.Operator + " " + set(requirement.Values))
 			changes = append(changes, Change{"requirements." + requirement.Key, value, wanted})
 		}
 	}
-	if class == nil || subnet == "" || len(class.Status.Subnets) == 0 {
+	if subnet == "" || len(class.Status.Subnets) == 0 {
 		return changes
 	}
 	var subnets []string

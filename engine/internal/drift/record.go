@@ -31,6 +31,9 @@ const (
 	fromDefault = "Default"
 )
 
+// FieldImage is the field that holds the AMI's ID.
+const FieldImage = "ami"
+
 // maxValue bounds a value shown to people. The hash covers all of it.
 const maxValue = 200
 
@@ -56,7 +59,7 @@ func Record(in Inputs) []v1alpha1.LaunchInput {
 	r.metadataOptions(in.Class.Spec.MetadataOptions)
 	r.disks(in.Class.Spec.BlockDeviceMappings)
 	r.add("nodeClass", fromSetting, in.Class.Name)
-	r.add("ami", fromLookup, in.ImageID)
+	r.add(FieldImage, fromLookup, in.ImageID)
 	r.add("amiFamily", fromSetting, in.Node.Family)
 	r.add("userData", fromSetting, in.UserData.UserDigest)
 	r.add("instanceStorePolicy", fromSetting, in.Node.InstanceStorePolicy)

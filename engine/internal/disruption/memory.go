@@ -1,0 +1,74 @@
+package disruption
+
+import (
+	"hash/maphash"
+	"time"
+
+	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/eviction"
+)
+
+// restFor is how long an unchanged cluster goes unsearched. Prices and capacity change unseen, so it cannot be for ever.
+const restFor = time.Minute
+
+var seed = maphash.MakeSeed()
+
+// memory is what one leader has seen over time. Losing it delays a move, and never hastens one.
+type memory struct {
+	nodes map[string]*nodeMemory
+	// rounds counts the searches.
+	rounds int
+
+	// cursor is the consolidation search's. The search has run from its start on an unchanged problem if lapping is true.
+	cursor    int
+	problem   uint64
+	lapping   bool
+	restUntil time.Time
+}
+
+type nodeMemory struct {
+	// pods is a digest of the node's movable pods, which have been the same since changed.
+	pods    uint64
+	changed time.Time
+	// active is when the node's drain was last seen to be getting somewhere.
+	active time.Time
+}
+
+// update notes each node's pods, and forgets the nodes that are gone.
+func (m *memory) update(nodes []*cluster.Node, now time.Time) {
+	known := m.nodes
+	m.nodes = make(map[string]*nodeMemory, len(nodes))
+	for _, node := range nodes {
+		// A node that has just become usable starts anew.
+		pods := maphash.Comparable(seed, node.Booting)
+		for _, pod := range node.Pods {
+			if eviction.Movable(pod.Object) {
+				pods += maphash.String(seed, pod.Name) ^ maphash.String(seed, string(pod.Object.UID))
+			}
+		}
+		seen := known[node.Name]
+		if seen == nil {
+			seen = &nodeMemory{active: now}
+		}
+		if seen.pods != pods || seen.changed.IsZero() {
+			seen.pods, seen.changed = pods, now
+		}
+		m.nodes[node.Name] = seen
+	}
+}
+
+// resting reports whether this very problem was lately searched to its end in vain.
+func (m *memory) resting(problem uint64, now time.Time) bool {
+	if problem != m.problem {
+		m.problem, m.lapping, m.restUntil = problem, false, time.Time{}
+	}
+	m.lapping = m.lapping || m.cursor == 0
+	return now.Before(m.restUntil)
+}
+
+// searched notes where a search ended.
+func (m *memory) searched(cursor int, moved bool, now time.Time) {
+	if m.cursor, m.lapping = cursor, m.lapping && !moved; cursor == 0 && m.lapping {
+		m.restUntil = now.Add(restFor)
+	}
+}
