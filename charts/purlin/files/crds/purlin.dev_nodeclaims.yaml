@@ -339,6 +339,10 @@ spec:
                 description: Move is the removal that the node takes part in, or the
                   last one that was abandoned.
                 properties:
+                  deleteFirst:
+                    description: DeleteFirst is true when the node goes before its
+                      replacement is launched.
+                    type: boolean
                   failures:
                     description: Failures counts the node's abandoned moves, and sets
                       how long the next one waits.
@@ -350,22 +354,14 @@ spec:
                   message:
                     description: Message says why the move was abandoned.
                     type: string
-                  nodes:
-                    format: int32
-                    type: integer
                   order:
                     description: Order is the node's turn among the move's nodes,
-                      from 0, and Nodes is their number.
+                      from 0.
                     format: int32
                     type: integer
                   phase:
                     description: Phase is Waiting (for replacements, or for the node's
-                      turn), Draining, Removing or Abandoned.
-                    type: string
-                  progress:
-                    description: Progress is when the drain last evicted a pod, or
-                      saw one end.
-                    format: date-time
+                      turn), Draining, Removing (without waiting) or Abandoned.
                     type: string
                   reason:
                     description: Reason is why the nodes go, such as Underutilized
