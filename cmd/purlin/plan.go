@@ -1,0 +1,77 @@
+package main
+
+import (
+	"bufio"
+	"fmt"
+
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
+	"github.com/spf13/cobra"
+
+	"purlin.dev/purlin/engine"
+)
+
+func init() { commands = append(commands, newPlanCommand) }
+
+type planFlags struct {
+	sourceFlags
+	options engine.PlanOptions
+	output  string
+}
+
+func newPlanCommand() *cobra.Command {
+	var f planFlags
+	command := &cobra.Command{
+		Use:   "plan -f PATH...",
+		Short: "Choose the cheapest nodes for some manifests, with no cluster and no AWS account",
+		Long: `Choose the cheapest nodes for the pods in some manifests, with no cluster and no AWS account.
+
+It reads Purlin's and Karpenter's resources, Pods, workloads, DaemonSets, Nodes, volumes and
+whatever else affects scheduling. The exit status is 3 when some pods are unschedulable.`,
+		Example: `  purlin plan -f examples/quickstart.yaml
+  helm template shop ./chart | purlin plan -f - -f pools/
+  purlin snapshot > cluster.json && purlin plan -f cluster.json --repack`,
+		RunE: func(c *cobra.Command, _ []string) error { return f.run(c) },
+	}
+	f.addTo(command)
+	flags := command.Flags()
+	flags.StringArrayVar(&f.options.Policies, "policy", nil, "a policy in a `FILE.rego`, beside the input's NodePolicy objects (repeatable)")
+	flags.StringVarP(&f.output, "output", "o", "table", "the `FORMAT`: table, wide (a row for every node) or json")
+	flags.BoolVar(&f.options.Repack, "repack", false, "plan a fresh fleet for the pods on the input's nodes too, and show today's price beside it")
+	flags.StringSliceVar(&f.options.SchedulerNames, "scheduler-names", []string{"default-scheduler"}, "schedulers whose pods are planned")
+	return command
+}
+
+func (f *planFlags) run(c *cobra.Command) (err error) {
+	if f.output != "table" && f.output != "wide" && f.output != "json" {
+		return usagef("--output is %q; it must be table, wide or json", f.output)
+	}
+	if f.options.Source, err = f.source(c); err != nil {
+		return err
+	}
+	report, err := engine.Plan(c.Context(), f.options)
+	if err != nil {
+		return err
+	}
+	printNotes(c.ErrOrStderr(), report.Notes)
+	if err := f.print(c, report); err != nil {
+		return err
+	}
+	if len(report.Unschedulable) > 0 {
+		return errUnschedulable
+	}
+	return nil
+}
+
+func (f *planFlags) print(c *cobra.Command, report *engine.PlanReport) error {
+	out := bufio.NewWriterSize(c.OutOrStdout(), 64<<10)
+	if f.output != "json" {
+		printPlan(out, report, f.output == "wide")
+		return out.Flush()
+	}
+	if err := json.MarshalWrite(out, report, jsontext.WithIndent("  "), jsontext.AllowInvalidUTF8(true)); err != nil {
+		return err
+	}
+	fmt.Fprintln(out)
+	return out.Flush()
+}

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"fmt"
+	"io"
+	"strings"
+	"unicode"
+
+	"github.com/spf13/cobra"
+
+	"purlin.dev/purlin/engine"
+)
+
+// sourceFlags are the flags of the commands that read manifests.
+type sourceFlags struct {
+	paths, plugins []string
+	catalog        string
+}
+
+func addPathsFlag(command *cobra.Command, paths *[]string) {
+	command.Flags().StringArrayVarP(paths, "filename", "f", nil, "a `PATH` to read: a YAML or JSON file, a folder, or - for stdin (repeatable)")
+	// Further paths may follow without their own -f, as a shell gives them for -f *.yaml.
+	command.Args = func(_ *cobra.Command, args []string) error {
+		if len(*paths) == 0 {
+			return usagef("give the manifests with -f PATH, or -f - for stdin")
+		}
+		*paths = append(*paths, args...)
+		return nil
+	}
+}
+
+func (f *sourceFlags) addTo(command *cobra.Command) {
+	addPathsFlag(command, &f.paths)
+	command.Flags().StringVar(&f.catalog, "catalog", "", "a `FILE` of instance types and prices, instead of the embedded one")
+	command.Flags().StringArrayVar(&f.plugins, "plugin", nil, "the module of a plugin that a class names, as `NAME=FILE.wasm` (repeatable)")
+}
+
+func (f *sourceFlags) source(c *cobra.Command) (engine.Source, error) {
+	plugins, err := pluginFiles("--plugin", f.plugins)
+	return engine.Source{Paths: f.paths, Stdin: c.InOrStdin(), Catalog: f.catalog, Plugins: plugins}, err
+}
+
+func pluginFiles(flag string, values []string) (map[string]string, error) {
+	files := map[string]string{}
+	for _, value := range values {
+		name, file, _ := strings.Cut(value, "=")
+		if name == "" || file == "" {
+			return nil, usagef("%s %q is not of the form NAME=FILE.wasm", flag, value)
+		}
+		files[name] = file
+	}
+	return files, nil
+}
+
+func printNotes(out io.Writer, notes []string) {
+	for _, note := range notes {
+		fmt.Fprintln(out, "note:", printable(note))
+	}
+}
+
+// printable keeps text from a user's files and policies from acting on the terminal.
+func printable(text string) string {
+	return strings.Map(func(r rune) rune {
+		if unicode.IsControl(r) {
+			return ' '
+		}
+		return r
+	}, text)
+}

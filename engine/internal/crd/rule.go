@@ -1,0 +1,82 @@
+package crd
+
+import (
+	"fmt"
+	"net/netip"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/google/cel-go/cel"
+	"github.com/google/cel-go/common/types"
+	"github.com/google/cel-go/common/types/ref"
+	"github.com/google/cel-go/ext"
+)
+
+// rule is one CEL rule. It is compiled when an object first reaches it: the API server's own validator compiles every
+// rule up front, which takes longer than planning ten thousand pods.
+type rule struct {
+	Rule    string `yaml:"rule"`
+	Message string `yaml:"message"`
+
+	once    sync.Once
+	program cel.Program
+	err     error
+}
+
+var environment = sync.OnceValues(func() (*cel.Env, error) {
+	isIP := func(value ref.Val) ref.Val {
+		address, err := netip.ParseAddr(fmt.Sprint(value.Value()))
+		return types.Bool(err == nil && address.Zone() == "" && !address.Is4In6())
+	}
+	return cel.NewEnv(cel.Variable("self", cel.DynType), cel.OptionalTypes(), ext.Strings(),
+		cel.Function("isIP", cel.Overload("is_ip", []*cel.Type{cel.StringType}, cel.BoolType, cel.UnaryBinding(isIP))))
+})
+
+// parsesText matches the rules that cannot judge a placeholder.
+var parsesText = regexp.MustCompile(`isIP\(|matches\(|duration\(`)
+
+// check returns the rule's message if the value breaks it.
+func (r *rule) check(value any) string {
+	if strings.Contains(r.Rule, "oldSelf") || parsesText.MatchString(r.Rule) && holdsPlaceholder(value) {
+		return ""
+	}
+	r.once.Do(r.compile)
+	if r.err != nil {
+		return fmt.Sprintf("the rule %q cannot be checked offline: %v", r.Rule, r.err)
+	}
+	result, _, err := r.program.Eval(map[string]any{"self": value})
+	if result == types.True || err != nil && holdsPlaceholder(value) {
+		return ""
+	}
+	if r.Message == "" {
+		return "breaks the rule " + r.Rule
+	}
+	return r.Message
+}
+
+func (r *rule) compile() {
+	env, err := environment()
+	if r.err = err; err != nil {
+		return
+	}
+	parsed, issues := env.Parse(r.Rule)
+	if r.err = issues.Err(); r.err == nil {
+		r.program, r.err = env.Program(parsed)
+	}
+}
+
+func holdsPlaceholder(value any) bool {
+	switch value := value.(type) {
+	case []any:
+		return slices.ContainsFunc(value, holdsPlaceholder)
+	case map[string]any:
+		for _, member := range value {
+			if holdsPlaceholder(member) {
+				return true
+			}
+		}
+	}
+	return IsPlaceholder(value)
+}

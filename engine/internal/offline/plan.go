@@ -1,0 +1,158 @@
+package offline
+
+import (
+	"context"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+	nodev1 "k8s.io/api/node/v1"
+	schedulingv1 "k8s.io/api/scheduling/v1"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/gate"
+	"purlin.dev/purlin/engine/internal/manifest"
+	"purlin.dev/purlin/engine/internal/planner"
+)
+
+// PlanOptions say what to plan.
+type PlanOptions struct {
+	Source
+	// Policies are .rego files, beside the input's NodePolicy objects.
+	Policies []string
+	// SchedulerNames are the schedulers whose pods are planned. None means the default scheduler.
+	SchedulerNames []string
+	// Repack plans a fresh fleet for the pods that run on the input's nodes, as well as for those that do not.
+	Repack bool
+}
+
+// Plan plans the pods of some manifests.
+func Plan(ctx context.Context, options PlanOptions) (*Report, error) {
+	if len(options.SchedulerNames) == 0 {
+		options.SchedulerNames = []string{corev1.DefaultSchedulerName}
+	}
+	s, err := open(options.Source)
+	if err != nil {
+		return nil, err
+	}
+	defer s.close()
+	policies, err := gate.Load(manifest.All[*v1alpha1.NodePolicy](s.input), options.Policies)
+	if err != nil {
+		return nil, err
+	}
+	snapshot, pending, err := s.snapshot(ctx, options.SchedulerNames)
+	if err != nil {
+		return nil, err
+	}
+	request := planner.Request{Pods: pending, Reason: v1alpha1.ReasonPendingPods}
+	var today *Today
+	if options.Repack {
+		today = s.repack(&snapshot, &request, options.SchedulerNames)
+	}
+	if len(request.Pods) == 0 {
+		s.note("the input has no pod that needs a place")
+	}
+
+	var ungated <-chan planner.Plan
+	if len(policies.Policies()) > 0 {
+		ungated = start(snapshot, request)
+		snapshot.Policies = policies
+	}
+	plan, err := await(ctx, start(snapshot, request))
+	if err != nil {
+		return nil, err
+	}
+	report := s.report(plan, today)
+	if ungated != nil {
+		if plan, err = await(ctx, ungated); err != nil {
+			return nil, err
+		}
+		report.WithoutPolicies = &Outcome{Nodes: len(plan.Nodes), Unschedulable: refusedPods(plan), PricePerHour: rounded(plan.Price)}
+	}
+	return report, nil
+}
+
+// start plans in the background, since the planner cannot be interrupted and the user must be able to.
+func start(snapshot planner.Snapshot, request planner.Request) <-chan planner.Plan {
+	done := make(chan planner.Plan, 1)
+	go func() { done <- planner.Prepare(snapshot).Plan(request) }()
+	return done
+}
+
+func await(ctx context.Context, done <-chan planner.Plan) (planner.Plan, error) {
+	select {
+	case plan := <-done:
+		return plan, nil
+	case <-ctx.Done():
+		return planner.Plan{}, context.Cause(ctx)
+	}
+}
+
+// snapshot returns the cluster that the input describes, and the pods that need a place in it.
+func (s *session) snapshot(ctx context.Context, schedulers []string) (snapshot planner.Snapshot, pending []planner.Pod, err error) {
+	if snapshot.Pools, err = s.pools(ctx); err != nil {
+		return snapshot, nil, err
+	}
+	if snapshot.Nodes, err = s.nodes(snapshot.Pools); err != nil {
+		return snapshot, nil, err
+	}
+	storage := newVolumes(s.input)
+	if pending, err = s.pendingPods(snapshot.Nodes, storage, schedulers); err != nil {
+		return snapshot, nil, err
+	}
+	if len(storage.assumed) > 0 {
+		s.note("storage that the input lacks is taken to be new EBS volumes, in any zone: %s", few(storage.assumed))
+	}
+	for _, node := range snapshot.Nodes {
+		// A node that is listed without its DaemonSet pods still needs room for them.
+		node.Booting = !slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return cluster.BelongsToNode(pod.Object) })
+	}
+	snapshot.VolumeClaims, snapshot.Volumes, snapshot.StorageClasses = storage.claims, storage.volumes, storage.classes
+	snapshot.DaemonSets = s.daemonSets()
+	snapshot.Namespaces = manifest.All[*corev1.Namespace](s.input)
+	snapshot.LimitRanges = manifest.All[*corev1.LimitRange](s.input)
+	snapshot.PriorityClasses = manifest.All[*schedulingv1.PriorityClass](s.input)
+	snapshot.RuntimeClasses = manifest.All[*nodev1.RuntimeClass](s.input)
+	return snapshot, pending, nil
+}
+
+// repack takes away every node that has a price, and adds its pods to the request.
+func (s *session) repack(snapshot *planner.Snapshot, request *planner.Request, schedulers []string) *Today {
+	today := &Today{PendingPods: len(request.Pods)}
+	var kept []*planner.Node
+	var unpriced, shared []string
+	for _, node := range snapshot.Nodes {
+		moving := slices.DeleteFunc(slices.Clone(node.Pods), func(pod planner.Pod) bool {
+			return cluster.BelongsToNode(pod.Object) || pod.Object.DeletionTimestamp != nil
+		})
+		switch {
+		case node.Offering == nil:
+			unpriced = append(unpriced, node.Name)
+		case slices.ContainsFunc(moving, func(pod planner.Pod) bool { return !serves(schedulers, pod.Object) }):
+			shared = append(shared, node.Name)
+		default:
+			today.Nodes++
+			today.PricePerHour += node.Price
+			if node.Offering.CapacityType == v1alpha1.CapacitySpot && !s.catalog.HasSpotPrices() {
+				s.note("the catalog has no spot prices, so today's spot nodes count at the on-demand price")
+			}
+			for _, pod := range moving {
+				request.Pods = append(request.Pods, planner.Pod{Name: pod.Name, Object: unbound(pod.Object)})
+			}
+			continue
+		}
+		node.Closed = true
+		kept = append(kept, node)
+	}
+	if len(unpriced) > 0 {
+		s.note("nodes of no type in the catalog keep their pods, and are in neither price: %s", few(unpriced))
+	}
+	if len(shared) > 0 {
+		s.note("nodes with pods of other schedulers (see --scheduler-names) keep their pods, and are in neither price: %s", few(shared))
+	}
+	if len(snapshot.Nodes) == 0 {
+		s.note("the input has no Node to compare with; purlin snapshot saves a cluster's")
+	}
+	snapshot.Nodes, today.PricePerHour = kept, rounded(today.PricePerHour)
+	return today
+}

@@ -1,0 +1,39 @@
+package engine
+
+import (
+	"context"
+	"io"
+
+	"purlin.dev/purlin/engine/internal/manifest"
+	"purlin.dev/purlin/engine/internal/offline"
+)
+
+type (
+	// Source says what an offline command reads.
+	Source = offline.Source
+	// PlanOptions say what to plan. Each is a flag of `purlin plan`.
+	PlanOptions = offline.PlanOptions
+	// PlanReport is a plan, in the form that `purlin plan -o json` prints.
+	PlanReport = offline.Report
+	// RenderOptions say whose user data to render. Each is a flag of `purlin render`.
+	RenderOptions = offline.RenderOptions
+	// Rendered is a node's user data.
+	Rendered = offline.Rendered
+	// Conversion is Karpenter's resources as Purlin's.
+	Conversion = manifest.Conversion
+)
+
+// Plan chooses nodes for the pods of some manifests, with no cluster and no AWS account.
+func Plan(ctx context.Context, options PlanOptions) (*PlanReport, error) {
+	return offline.Plan(ctx, options)
+}
+
+// Render gives the user data that one of a pool's nodes would get.
+func Render(ctx context.Context, options RenderOptions) (*Rendered, error) {
+	return offline.Render(ctx, options)
+}
+
+// Convert turns the Karpenter resources in some files, folders or "-" (stdin) into Purlin's.
+func Convert(paths []string, stdin io.Reader) (*Conversion, error) {
+	return manifest.Convert(paths, stdin)
+}
