@@ -92,7 +92,7 @@ func (k *knowledge) publish(options Options, region string) {
 
 // Run keeps the facts fresh until the context ends. No failure ends it, and no source waits for another.
 func (p *Provider) Run(ctx context.Context) error {
-	for failures := 0; p.findRegion(ctx) != nil; failures++ {
+	for failures := 0; p.FindRegion(ctx) != nil; failures++ {
 		log.FromContext(ctx).Error(errNoRegion, "cannot call AWS")
 		if !sleep(ctx, backoff(failures, time.Second, time.Minute)) {
 			return nil
@@ -125,8 +125,8 @@ func keepFresh(ctx context.Context, what string, every, longestRetry time.Durati
 	}
 }
 
-// findRegion asks instance metadata, but only when nothing else gave a region.
-func (p *Provider) findRegion(ctx context.Context) error {
+// FindRegion asks instance metadata, but only when nothing else gave a region.
+func (p *Provider) FindRegion(ctx context.Context) error {
 	if p.region() != "" {
 		return nil
 	}

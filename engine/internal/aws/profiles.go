@@ -42,19 +42,25 @@ func (p *Provider) profilePath() string {
 	return "/purlin/" + p.region() + "/" + p.options.ClusterName + "/"
 }
 
-// EnsureProfile makes the profile that ProfileName names, if the class gives a role. Otherwise it calls nothing.
-func (p *Provider) EnsureProfile(ctx context.Context, class *v1alpha1.NodeClass) error {
+// IsRole reports whether an ARN is that of the named role, under any path.
+func IsRole(arn, role string) bool {
+	return strings.Contains(arn, ":role/") && strings.EqualFold(path.Base(arn), role)
+}
+
+func (p *Provider) checkProfileSettings(class *v1alpha1.NodeClass) error {
 	switch {
 	case strings.HasPrefix(class.Spec.InstanceProfile, "arn:"):
 		return misconfigured("instanceProfile takes a name, not an ARN; write %s", path.Base(class.Spec.InstanceProfile))
-	case class.Spec.Role == "":
-		return nil
-	case p.options.Isolated:
+	case class.Spec.Role != "" && p.options.Isolated:
 		return misconfigured("role needs IAM, which --isolated rules out; create an instance profile for %s, and set instanceProfile in place of role", roleName(class))
-	case p.options.ReadOnly:
-		return nil
-	case p.region() == "":
-		return errNoRegion
+	}
+	return nil
+}
+
+// EnsureProfile makes the profile that ProfileName names, if the class gives a role. Otherwise it calls nothing.
+func (p *Provider) EnsureProfile(ctx context.Context, class *v1alpha1.NodeClass) error {
+	if err := p.checkProfileSettings(class); err != nil || class.Spec.Role == "" || p.options.ReadOnly {
+		return err
 	}
 	name := p.ProfileName(class)
 	stored, _ := p.profiles.Load(name)
@@ -123,6 +129,24 @@ func (p *Provider) emptyProfile(ctx context.Context, profile *types.InstanceProf
 		}
 	}
 	return nil
+}
+
+// Profiles returns the instance profiles that Purlin has made for this cluster. The controller has no need of it.
+func (p *Provider) Profiles(ctx context.Context) ([]string, error) {
+	if p.options.Isolated {
+		return nil, nil
+	}
+	var names []string
+	pages := iam.NewListInstanceProfilesPaginator(p.clients.Load().iam, &iam.ListInstanceProfilesInput{PathPrefix: aws.String(p.profilePath())})
+	err := eachPage(ctx, pages, func(page *iam.ListInstanceProfilesOutput) {
+		for _, profile := range page.InstanceProfiles {
+			if aws.ToString(profile.Path) == p.profilePath() {
+				names = append(names, aws.ToString(profile.InstanceProfileName))
+			}
+		}
+	})
+	slices.Sort(names)
+	return names, err
 }
 
 // DeleteProfile deletes an instance profile if Purlin made it for this cluster, and leaves any other alone.

@@ -6,7 +6,6 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"encoding/json"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -197,10 +196,9 @@ func (p *Provider) DeleteIdleTemplates(ctx context.Context, idle time.Duration) 
 		if p.now().Sub(lastUsed.(time.Time)) < idle || !p.templates.lastUsed.CompareAndDelete(name, lastUsed) {
 			continue
 		}
-		_, failure := p.ec2().DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateName: &name})
-		if failure != nil && !isTemplateMissing(errorCode(failure)) {
+		if failure := p.DeleteTemplate(ctx, name); failure != nil {
 			p.templates.lastUsed.LoadOrStore(name, lastUsed)
-			if err = errors.Join(err, explain(failure)); !isRefusal(failure) {
+			if err = failure; !isRefusal(failure) {
 				break
 			}
 			continue
@@ -208,4 +206,13 @@ func (p *Provider) DeleteIdleTemplates(ctx context.Context, idle time.Duration) 
 		deleted = append(deleted, name)
 	}
 	return deleted, err
+}
+
+// DeleteTemplate deletes one of the templates that Templates lists.
+func (p *Provider) DeleteTemplate(ctx context.Context, name string) error {
+	_, err := p.ec2().DeleteLaunchTemplate(ctx, &ec2.DeleteLaunchTemplateInput{LaunchTemplateName: &name})
+	if isTemplateMissing(errorCode(err)) {
+		return nil
+	}
+	return explain(err)
 }

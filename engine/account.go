@@ -1,0 +1,105 @@
+package engine
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"k8s.io/apimachinery/pkg/runtime"
+	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
+	"k8s.io/client-go/tools/clientcmd"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/aws"
+	"purlin.dev/purlin/engine/internal/cleanup"
+	"purlin.dev/purlin/engine/internal/doctor"
+)
+
+// Installation says which cluster Doctor and Cleanup work on. The fields mean what the controller's do.
+type Installation struct {
+	ClusterName, Region, Kubeconfig string
+	Isolated                        bool
+}
+
+func (i Installation) provider(ctx context.Context) (*aws.Provider, error) {
+	return aws.New(ctx, aws.Options{ClusterName: i.ClusterName, Region: i.Region, Isolated: i.Isolated})
+}
+
+func (i Installation) cluster() (client.Client, error) {
+	rules := clientcmd.NewDefaultClientConfigLoadingRules()
+	rules.ExplicitPath = i.Kubeconfig
+	config, err := clientcmd.NewNonInteractiveDeferredLoadingClientConfig(rules, nil).ClientConfig()
+	if err != nil {
+		return nil, fmt.Errorf("finding the cluster: %w; pass --kubeconfig", err)
+	}
+	config.QPS, config.Timeout = -1, time.Minute
+	scheme := runtime.NewScheme()
+	if err := errors.Join(clientgoscheme.AddToScheme(scheme), v1alpha1.AddToScheme(scheme)); err != nil {
+		return nil, err
+	}
+	return client.New(config, client.Options{Scheme: scheme})
+}
+
+// Doctor checks an installation with the caller's credentials, and changes nothing. It reports each check as it is made,
+// with the verdict ok, warning, untested or failed, and returns an error if any failed.
+func Doctor(ctx context.Context, installation Installation, interruptionQueue string, report func(verdict, check, detail string)) error {
+	provider, err := installation.provider(ctx)
+	if err != nil {
+		return err
+	}
+	cluster, err := installation.cluster()
+	if err != nil {
+		return err
+	}
+	failed := 0
+	d := doctor.Doctor{Provider: provider, Cluster: cluster, ClusterName: installation.ClusterName, Queue: interruptionQueue, Report: func(f doctor.Finding) {
+		if f.Verdict == doctor.Failed {
+			failed++
+		}
+		report(string(f.Verdict), f.Check, f.Detail)
+	}}
+	if d.Examine(ctx); failed > 0 {
+		return fmt.Errorf("%d of the checks failed", failed)
+	}
+	return nil
+}
+
+// CleanupOptions configure Cleanup.
+type CleanupOptions struct {
+	Installation
+	// KeepNodes leaves AWS alone, and only lifts Purlin's finalizers.
+	KeepNodes bool
+	// AWSOnly leaves Kubernetes alone, for a cluster that no longer exists.
+	AWSOnly bool
+	// Confirm is shown the steps, which may be none. Nothing is changed unless it returns true.
+	Confirm func(steps []string) (bool, error)
+}
+
+// Cleanup removes Purlin's instances, nodes and finalizers without the controller. It drains nothing.
+func Cleanup(ctx context.Context, options CleanupOptions) (err error) {
+	var cleaner cleanup.Cleaner
+	if !options.KeepNodes {
+		if cleaner.Provider, err = options.provider(ctx); err != nil {
+			return err
+		}
+	}
+	if !options.AWSOnly {
+		if cleaner.Cluster, err = options.cluster(); err != nil {
+			return err
+		}
+	}
+	plan, err := cleaner.Plan(ctx)
+	if err != nil {
+		return err
+	}
+	var steps []string
+	for _, step := range plan.Steps() {
+		steps = append(steps, step.Text)
+	}
+	if confirmed, err := options.Confirm(steps); err != nil || !confirmed {
+		return err
+	}
+	return plan.Apply(ctx)
+}
