@@ -1,16 +1,105 @@
 package planner
 
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
 // Planner answers requests about one snapshot. It is for one goroutine at a time.
 type Planner struct {
 	snapshot Snapshot
+	objects
+	resources    resources
+	dictionaries dictionaries
+	// pools are ordered by falling weight, then by name.
+	pools   []*pool
+	daemons []*daemon
+	cluster cluster
+
+	// What follows is remembered from one request to the next.
+	profiles map[*corev1.Pod]*profile
+	specs    map[specKey]*spec
+	reaches  map[[3]string]*reach
+	podSets  map[string]*podSet
+	terms    map[term]*term
+	markets  map[string]*market
 }
 
-// Prepare indexes a snapshot.
+type pool struct {
+	*Pool
+	index int
+	// tier ranks the distinct weights, from 0 for the heaviest.
+	tier   int
+	limits []limit
+}
+
+// limit caps one resource, or the number of nodes.
+type limit struct {
+	dim int
+	max int64
+}
+
+const (
+	resourceNodes corev1.ResourceName = "nodes"
+	// dimNodes stands for the number of nodes in a limit. No vector has it.
+	dimNodes = -1
+)
+
+func (p *pool) discourages(r *reach) bool {
+	return untolerated(p.Taints, r.tolerations, corev1.TaintEffectPreferNoSchedule) != nil
+}
+
+// Prepare indexes a snapshot. What only some requests need is left until one does.
 func Prepare(snapshot Snapshot) *Planner {
-	return &Planner{snapshot: snapshot}
+	p := &Planner{
+		snapshot: snapshot, objects: newObjects(snapshot), resources: newResources(), dictionaries: dictionaries{},
+		profiles: map[*corev1.Pod]*profile{}, specs: map[specKey]*spec{}, reaches: map[[3]string]*reach{},
+		podSets: map[string]*podSet{}, terms: map[term]*term{}, markets: map[string]*market{},
+	}
+	p.indexPools()
+	p.indexDaemons()
+	p.indexCluster()
+	return p
+}
+
+func (p *Planner) indexPools() {
+	ordered := slices.SortedFunc(slices.Values(p.snapshot.Pools), func(a, b *Pool) int {
+		return cmp.Or(cmp.Compare(b.Weight, a.Weight), cmp.Compare(a.Name, b.Name))
+	})
+	tier := 0
+	for i, given := range ordered {
+		if i > 0 && given.Weight != ordered[i-1].Weight {
+			tier++
+		}
+		next := &pool{Pool: given, index: i, tier: tier}
+		for _, name := range slices.Sorted(maps.Keys(given.Limits)) {
+			dim := dimNodes
+			if name != resourceNodes {
+				dim = p.resources.dim(name)
+			}
+			next.limits = append(next.limits, limit{dim, amountOf(dim, given.Limits[name])})
+		}
+		p.pools = append(p.pools, next)
+	}
 }
 
 // Plan places the request's pods. Plans are independent: none changes what the next one sees.
 func (p *Planner) Plan(request Request) Plan {
-	return Plan{Unschedulable: []Refusal{{Group: Group{Pods: request.Pods}, Reason: "Unsupported", Message: "the search has not landed yet"}}}
+	// A spread is judged over the domains that will hold a node, which the plan itself decides. If it turns out to
+	// put one in a domain that was counted on to stay empty, the search starts again knowing that.
+	occupied := map[domain]bool{}
+	for {
+		s := p.newSearch(request, occupied)
+		s.run()
+		surprises := s.avoidEmptyDomains()
+		if len(surprises) == 0 {
+			return s.report()
+		}
+		for _, d := range surprises {
+			occupied[d] = true
+		}
+	}
 }

@@ -1,0 +1,151 @@
+package planner
+
+import (
+	"maps"
+	"math"
+	"slices"
+
+	"purlin.dev/purlin/engine/internal/planner/bitset"
+)
+
+// usage is what some nodes count towards limits and the fleet.
+type usage struct {
+	FleetTotals
+	capacity vector
+}
+
+func (u usage) plus(other usage, times int) usage {
+	return usage{u.FleetTotals.plus(other.FleetTotals, times), slices.Clone(u.capacity).add(other.capacity, times)}
+}
+
+func (t FleetTotals) plus(other FleetTotals, times int) FleetTotals {
+	// Rounding keeps a sum the same however it was reached, so that a fleet at its cap is not a hair over it.
+	price := math.Round((t.PricePerHour+float64(times)*other.PricePerHour)*1e9) / 1e9
+	return FleetTotals{t.Nodes + times*other.Nodes, t.VCPU + int64(times)*other.VCPU, price}
+}
+
+func (u usage) of(dim int) int64 {
+	if dim == dimNodes {
+		return int64(u.Nodes)
+	}
+	return u.capacity.at(dim)
+}
+
+func (p *Planner) usageOf(n *Node) usage {
+	capacity := p.resources.vector(n.Capacity)
+	return usage{FleetTotals{1, capacity[dimCPU] / 1000, n.Price}, capacity}
+}
+
+func (o *option) usage() usage {
+	return usage{FleetTotals{1, o.Type.VCPU, o.Price}, o.room.capacity}
+}
+
+// budget is what stands between a node and its launch: pool limits, subnets and launch policies.
+type budget struct {
+	*market
+	// policies is nil when no policy gates launches.
+	policies Policies
+	reason   string
+	used     map[string]usage
+	// addresses counts, by subnet, those that the plan takes.
+	addresses map[string]int
+	// verdicts are the launch policies', by option, for the fleet as it is now.
+	verdicts map[int][]Denial
+	// wary is true once a launch policy has denied something. Until then, only the nodes chosen are put to them.
+	wary bool
+	// asked counts the questions put to launch policies.
+	asked int
+}
+
+// obstacle is why a node may not be launched. The zero value means that it may.
+type obstacle struct {
+	reason string
+	// limit is the one reached, under ReasonLimitReached.
+	limit limit
+}
+
+func (p *Planner) newBudget(m *market, request Request, without bitset.Set) *budget {
+	b := &budget{market: m, reason: request.Reason, used: maps.Clone(p.cluster.usage), addresses: map[string]int{}, verdicts: map[int][]Denial{}}
+	if policies := p.snapshot.Policies; policies != nil && policies.GatesLaunches() {
+		b.policies = policies
+	}
+	for i := range without.All() {
+		if n := p.cluster.nodes[i]; n.Pool != "" {
+			b.used[n.Pool] = b.used[n.Pool].plus(p.usageOf(n.Node), -1)
+		}
+	}
+	return b
+}
+
+// obstacleTo judges one more node, whose pods take the given number of addresses.
+func (b *budget) obstacleTo(i, addresses int) obstacle {
+	if found := b.shortage(i, addresses); found.reason != "" || !Denied(b.verdict(i)) {
+		return found
+	}
+	b.wary = true
+	return obstacle{reason: ReasonPolicyDenied}
+}
+
+func (b *budget) allows(i, addresses int) bool { return b.obstacleTo(i, addresses).reason == "" }
+
+// shortage is obstacleTo without the policies.
+func (b *budget) shortage(i, addresses int) obstacle {
+	o := &b.options[i]
+	for _, l := range o.pool.limits {
+		// A node that has none of a resource does not add to an excess of it.
+		if more := o.usage().of(l.dim); more > 0 && b.used[o.pool.Name].of(l.dim)+more > l.max {
+			return obstacle{ReasonLimitReached, l}
+		}
+	}
+	if o.subnet.ID != "" && b.addresses[o.subnet.ID]+o.addresses(addresses) > o.subnet.FreeAddresses {
+		return obstacle{reason: ReasonNoAddresses}
+	}
+	return obstacle{}
+}
+
+func (b *budget) verdict(i int) []Denial {
+	if b.policies == nil {
+		return nil
+	}
+	denials, ok := b.verdicts[i]
+	if !ok {
+		fleet := Fleet{Pools: make(map[string]FleetTotals, len(b.used))}
+		for name, used := range b.used {
+			fleet.Pools[name], fleet.FleetTotals = used.FleetTotals, fleet.plus(used.FleetTotals, 1)
+		}
+		denials = b.policies.Launch(b.labelled(i), b.reason, fleet)
+		b.verdicts[i] = denials
+		b.asked++
+	}
+	return denials
+}
+
+// affordable returns those of the options that could be launched for one pod, as far as is known.
+func (b *budget) affordable(options bitset.Set) bitset.Set {
+	return options.Filter(func(i int) bool {
+		return b.shortage(i, 1).reason == "" && (!b.wary || !Denied(b.verdict(i)))
+	})
+}
+
+// charge counts a node (times is 1) or takes it back (-1), at the most that any of its offers would take.
+func (b *budget) charge(n *bin, times int) {
+	first := &b.options[n.offers[0]]
+	most := usage{FleetTotals: FleetTotals{Nodes: 1}}
+	var subnets []string
+	addresses := 0
+	for _, i := range n.offers {
+		o := &b.options[i]
+		most.VCPU, most.PricePerHour = max(most.VCPU, o.Type.VCPU), max(most.PricePerHour, o.Price)
+		most.capacity = most.capacity.atLeast(o.room.capacity)
+		if addresses = max(addresses, o.addresses(n.addresses)); o.subnet.ID != "" && !slices.Contains(subnets, o.subnet.ID) {
+			subnets = append(subnets, o.subnet.ID)
+		}
+	}
+	b.used[first.pool.Name] = b.used[first.pool.Name].plus(most, times)
+	for _, id := range subnets {
+		b.addresses[id] += times * addresses
+	}
+	if len(b.verdicts) > 0 {
+		b.verdicts = map[int][]Denial{}
+	}
+}

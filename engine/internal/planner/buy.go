@@ -1,0 +1,334 @@
+package planner
+
+import (
+	"cmp"
+	"math"
+	"slices"
+
+	"purlin.dev/purlin/engine/internal/planner/bitset"
+	"purlin.dev/purlin/engine/internal/planner/pack"
+)
+
+// lot is pods of one shape that need a new node from the same options.
+type lot struct {
+	*shape
+	// options are those to pack into, and wider those that the pods may use. They differ only after loosen.
+	options, wider *optionSet
+	count          int
+}
+
+func lotsOf(steps []step) []lot {
+	var lots []lot
+	known := map[lot]int{}
+	for _, st := range steps {
+		if st.cell == nil {
+			continue
+		}
+		key := lot{shape: st.shape, options: st.options, wider: st.options}
+		if _, ok := known[key]; !ok {
+			known[key], lots = len(lots), append(lots, key)
+		}
+		lots[known[key]].count += st.count
+	}
+	return lots
+}
+
+// parcel is a packed node that has not been put to the budget yet.
+type parcel struct {
+	*bin
+	lots []lot
+}
+
+// purchase is the nodes that the budget allowed, which it now counts, and the pods of the others.
+type purchase struct {
+	bins []*bin
+	left []lot
+	// obstacles are the distinct reasons why a node could not be had as packed.
+	obstacles []shortfall
+}
+
+type shortfall struct {
+	obstacle
+	pool *pool
+}
+
+// buy launches nodes for all the steps' cells, or for none.
+func (s *search) buy(steps []step, quick bool) bool {
+	p := s.purchase(lotsOf(steps), quick)
+	if len(p.left) > 0 {
+		s.chargeAll(p.bins, -1)
+		return false
+	}
+	for _, b := range p.bins {
+		b.loose = len(s.bought) > 0
+	}
+	s.bought = append(s.bought, p.bins...)
+	return true
+}
+
+func (s *search) chargeAll(bins []*bin, times int) {
+	for _, b := range bins {
+		s.budget.charge(b, times)
+	}
+}
+
+// buyLongestStart bisects for the longest start of the round's steps that can be bought, buys it and takes back the
+// rest. It returns the shape of the first pod left out.
+func (s *search) buyLongestStart() *shape {
+	pods := 0
+	for _, st := range s.steps {
+		pods += st.count
+	}
+	start := func(pods int) []step {
+		steps := slices.Clone(s.steps)
+		for i := range steps {
+			if steps[i].count >= pods {
+				steps[i].count = pods
+				return steps[:i+1]
+			}
+			pods -= steps[i].count
+		}
+		return steps
+	}
+	// Past a part in a hundred the next round does as well as more bisection.
+	can, cannot := 0, pods
+	for cannot-can > 1+can/100 {
+		trial := s.purchase(lotsOf(start((can+cannot)/2)), true)
+		if s.chargeAll(trial.bins, -1); len(trial.left) == 0 {
+			can = (can + cannot) / 2
+		} else {
+			cannot = (can + cannot) / 2
+		}
+	}
+	kept, next := start(can), start(can+1)
+	if can == 0 || (s.request.Quick || !s.buy(kept, false)) && !s.buy(kept, true) {
+		kept = nil
+	}
+	last := len(kept) - 1
+	s.undo(max(last, 0))
+	if last >= 0 {
+		s.apply(kept[last])
+	}
+	return next[len(next)-1].shape
+}
+
+// purchase gives each pod to the heaviest tier of pools that can take it.
+func (s *search) purchase(lots []lot, quick bool) purchase {
+	var all purchase
+	for _, tier := range s.market.ofTier {
+		if len(lots) == 0 {
+			break
+		}
+		p := s.purchaseIn(tier, lots, quick)
+		all.bins, lots = append(all.bins, p.bins...), p.left
+	}
+	all.left = lots
+	return all
+}
+
+// premiums are how much a scarce resource is made to matter beside the price, in turn.
+var premiums = []float64{0.15, 1, 50}
+
+// purchaseIn buys by price. If something runs short, it tries packings that spare that, and keeps the one that places
+// most.
+func (s *search) purchaseIn(tier bitset.Set, lots []lot, quick bool) purchase {
+	best := s.attempt(tier, lots, s.market.offers, quick)
+	if len(best.obstacles) == 0 {
+		return best
+	}
+	s.chargeAll(best.bins, -1)
+	for _, scarce := range s.scarcities(best.obstacles) {
+		for _, premium := range premiums {
+			trial := s.attempt(tier, lots, s.surcharged(scarce, premium, lots), quick)
+			if s.chargeAll(trial.bins, -1); s.comparePurchases(trial, best) < 0 {
+				best = trial
+			}
+			if len(trial.obstacles) == 0 {
+				break
+			}
+		}
+	}
+	s.chargeAll(best.bins, 1)
+	return best
+}
+
+// scarcity is a resource, or the number of nodes, of one pool or (when that is nil) of all.
+type scarcity struct {
+	pool *pool
+	dim  int
+}
+
+func (s *search) scarcities(obstacles []shortfall) []scarcity {
+	var all []scarcity
+	for _, o := range obstacles {
+		likely := []scarcity{{o.pool, o.limit.dim}}
+		switch o.reason {
+		case ReasonPolicyDenied:
+			// A policy does not say what it counts. The fleet has these, besides the price.
+			likely = []scarcity{{nil, dimNodes}, {nil, dimCPU}}
+		case ReasonNoAddresses, ReasonMinValues:
+			likely = nil
+		}
+		for _, scarce := range likely {
+			if !slices.Contains(all, scarce) {
+				all = append(all, scarce)
+			}
+		}
+	}
+	return all[:min(len(all), 3)]
+}
+
+// surcharged returns the offers with a cost on the scarce thing, scaled by the cheapest node for the largest pod.
+func (s *search) surcharged(scarce scarcity, premium float64, lots []lot) []pack.Offer {
+	rate := 0.0
+	for _, l := range lots {
+		if i := s.market.cheapest(l.options.Set, l.need, 0); i >= 0 && s.market.options[i].usage().of(scarce.dim) > 0 {
+			rate = max(rate, s.market.options[i].Cost/float64(s.market.options[i].usage().of(scarce.dim)))
+		}
+	}
+	if scarce.dim == dimNodes {
+		// The last premium must outweigh the dearest node.
+		rate *= max(1, premium)
+	}
+	offers := slices.Clone(s.market.offers)
+	for i := range offers {
+		if o := &s.market.options[i]; scarce.pool == nil || scarce.pool == o.pool {
+			offers[i].Cost += premium * rate * float64(o.usage().of(scarce.dim))
+		}
+	}
+	return offers
+}
+
+func (s *search) comparePurchases(a, b purchase) int {
+	score := func(p purchase) (highest int64, pods int, cost float64) {
+		highest = math.MinInt64
+		for _, l := range p.left {
+			highest, pods = max(highest, int64(l.priority)), pods+l.count
+		}
+		for _, b := range p.bins {
+			cost += s.planned(b).Cost
+		}
+		return highest, pods, cost
+	}
+	aHighest, aPods, aCost := score(a)
+	bHighest, bPods, bCost := score(b)
+	return cmp.Or(cmp.Compare(aHighest, bHighest), aPods-bPods, cmp.Compare(aCost, bCost))
+}
+
+// attempt packs the lots and puts each node to the budget. It repacks the pods of those refused among the options that
+// remain, a few times.
+func (s *search) attempt(tier bitset.Set, lots []lot, offers []pack.Offer, quick bool) purchase {
+	var p purchase
+	for try := range 4 {
+		wanted := make(bitset.Set, len(tier))
+		for _, l := range lots {
+			wanted.Merge(l.options.Set)
+		}
+		open := s.budget.affordable(wanted.And(tier))
+		parcels, unfit := s.pack(lots, open, offers, quick || try > 0)
+		parcels = s.loosen(parcels, open, offers, quick || try > 0)
+		slices.SortStableFunc(parcels, func(a, b parcel) int { return cmp.Compare(b.priority(), a.priority()) })
+		p.left, lots = append(p.left, unfit...), nil
+		bins, wary := len(p.bins), s.budget.wary
+		for _, parcel := range parcels {
+			if s.admit(parcel, open, &p) {
+				p.bins = append(p.bins, parcel.bin)
+			} else {
+				for _, l := range parcel.lots {
+					lots = append(lots, lot{l.shape, l.wider, l.wider, l.count})
+				}
+			}
+		}
+		if len(lots) == 0 || len(p.bins) == bins && wary == s.budget.wary {
+			break
+		}
+	}
+	p.left = append(p.left, lots...)
+	return p
+}
+
+// admit charges the budget for the parcel, as packed or else as another of the open options.
+func (s *search) admit(parcel parcel, open bitset.Set, p *purchase) bool {
+	b, packed := parcel.bin, parcel.offers[0]
+	found := s.budget.obstacleTo(packed, b.addresses)
+	if found.reason == "" {
+		if b.offers = s.withMinValues(b, packed); b.offers != nil {
+			s.budget.charge(b, 1)
+			return true
+		}
+		found.reason = ReasonMinValues
+	}
+	if met := (shortfall{found, s.market.options[packed].pool}); !slices.Contains(p.obstacles, met) {
+		p.obstacles = append(p.obstacles, met)
+	}
+	if b.offers = s.firstAllowed(b, b.allowed.And(open), 2*s.market.options[packed].Cost); b.offers != nil {
+		s.budget.charge(b, 1)
+	}
+	return b.offers != nil
+}
+
+// firstAllowed returns the cheapest of the options, up to a cost, that holds the bin and that the budget allows, with
+// the alternatives that its pool insists on; or nil.
+func (s *search) firstAllowed(b *bin, options bitset.Set, most float64) []int {
+	var inflexible []*pool
+	for i := range options.All() {
+		o := &s.market.options[i]
+		if s.work++; o.Cost > most {
+			break
+		}
+		if b.load.fits(o.room.free) && !slices.Contains(inflexible, o.pool) && s.budget.allows(i, b.addresses) {
+			if offers := s.withMinValues(b, i); offers != nil {
+				return offers
+			}
+			inflexible = append(inflexible, o.pool)
+		}
+	}
+	return nil
+}
+
+// problem states the lots for the packer.
+func problem(lots []lot, open bitset.Set, offers []pack.Offer) pack.Problem {
+	problem := pack.Problem{Offers: offers, Items: make([]pack.Item, len(lots))}
+	sets := map[*optionSet]int{}
+	for i, l := range lots {
+		if _, ok := sets[l.options]; !ok {
+			sets[l.options], problem.Sets = len(sets), append(problem.Sets, l.options.And(open))
+		}
+		problem.Items[i] = l.item(l.count, sets[l.options])
+	}
+	return problem
+}
+
+// pack returns the cheapest nodes for the lots among the open options, and the lots that fit none.
+func (s *search) pack(lots []lot, open bitset.Set, offers []pack.Offer, quick bool) (parcels []parcel, unfit []lot) {
+	stated := problem(lots, open, offers)
+	stated.Quick = quick
+	packed := make([]bool, len(lots))
+	for _, solved := range pack.Solve(stated) {
+		p := parcel{bin: &bin{node: isNew, offers: []int{solved.Offer}}}
+		for _, share := range solved.Shares {
+			l := lots[share.Item]
+			l.count, packed[share.Item] = share.Count, true
+			p.lots = append(p.lots, l)
+			p.add(l.shape, l.count)
+			p.restrict(l.wider.Set)
+		}
+		parcels = append(parcels, p)
+	}
+	for i, l := range lots {
+		if !packed[i] {
+			unfit = append(unfit, l)
+		}
+	}
+	return parcels, unfit
+}
+
+// restrict narrows a new node to some options.
+func (b *bin) restrict(options bitset.Set) {
+	switch {
+	case b.allowed == nil || b.allowed.Covers(options):
+		b.allowed = options
+	case !options.Covers(b.allowed):
+		b.allowed = b.allowed.And(options)
+	}
+}
