@@ -88,6 +88,20 @@ type Response struct {
 	Error string `json:"error,omitempty"`
 }
 
+// MarshalJSON writes a refusal as the error alone.
+func (r Response) MarshalJSON() ([]byte, error) {
+	type fields Response
+	var value any = fields(r)
+	if r.Error != "" {
+		value = map[string]string{"error": r.Error}
+	}
+	var out bytes.Buffer
+	encoder := json.NewEncoder(&out)
+	encoder.SetEscapeHTML(false)
+	err := encoder.Encode(value)
+	return out.Bytes(), err
+}
+
 // Declared is what the user data adds to the request's node. The planner counts on it, and later
 // plugins and the family find it in their requests. Maps in Kubelet merge key by key.
 type Declared struct {
@@ -111,12 +125,13 @@ func (r Request) DecodeConfig(v any) error {
 
 // Main answers the request on stdin with render's response, or its error.
 func Main(render func(Request) (Response, error)) {
-	var reply any
-	reply, err := answer(os.Stdin, render)
+	response, err := answer(os.Stdin, render)
 	if err != nil {
-		reply = map[string]string{"error": err.Error()}
+		response.Error = err.Error()
 	}
-	if err := json.NewEncoder(os.Stdout).Encode(reply); err != nil {
+	encoder := json.NewEncoder(os.Stdout)
+	encoder.SetEscapeHTML(false)
+	if err := encoder.Encode(response); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}

@@ -1,0 +1,1 @@
+error: config.address must be an IPv4 address

@@ -1,0 +1,1 @@
+error: config.proxi is unknown; the keys are proxy, noProxy and caCertificate

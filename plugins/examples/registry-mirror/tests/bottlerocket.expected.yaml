@@ -1,0 +1,7 @@
+userData: |
+  [settings]
+  motd = "hello"
+
+  [[settings.container-registry.mirrors]]
+  registry = "docker.io"
+  endpoint = ["https://mirror.example.com"]

@@ -1,0 +1,65 @@
+//go:build external
+
+package plugins_test
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+)
+
+func need(t *testing.T, programs ...string) {
+	t.Helper()
+	for _, program := range programs {
+		if _, err := exec.LookPath(program); err != nil {
+			t.Fatalf("this test needs %s on the PATH", program)
+		}
+	}
+}
+
+// checkLanguage builds the template, then the example in the same folder, so that they share their dependencies.
+func checkLanguage(t *testing.T, language, example string, makeArgs ...string) {
+	dir, source := t.TempDir(), filepath.Join("examples", example)
+	checkTemplate(t, dir, language, makeArgs...)
+	for _, name := range []string{"main.c", "main.ts", "src/main.rs"} {
+		if code, err := os.ReadFile(filepath.Join(source, name)); err == nil {
+			write(t, dir, name, string(code))
+		}
+	}
+	if err := os.Remove(filepath.Join(dir, "plugin.wasm")); err != nil {
+		t.Fatal(err)
+	}
+	run(t, dir, "make", makeArgs...)
+	checkProject(t, filepath.Join(dir, "plugin.wasm"), source)
+}
+
+func TestExternalC(t *testing.T) {
+	need(t, "zig")
+	checkLanguage(t, "c", "node-local-dns")
+}
+
+func TestExternalAssemblyScript(t *testing.T) {
+	need(t, "npm", "npx")
+	checkLanguage(t, "assemblyscript", "ubuntu")
+}
+
+func TestExternalRust(t *testing.T) {
+	const debianCrates = "/usr/share/cargo/registry"
+	if _, err := os.Stat("/usr/lib/rustlib/wasm32-wasi"); err == nil {
+		// Debian's Rust has the target's older name, and takes its crates from Debian's packages.
+		home := t.TempDir()
+		write(t, home, "config.toml", "[source.crates-io]\nreplace-with = 'debian'\n[source.debian]\ndirectory = '"+debianCrates+"'\n")
+		t.Setenv("CARGO_HOME", home)
+		t.Setenv("PATH", "/usr/bin:"+os.Getenv("PATH"))
+		need(t, "cargo")
+		checkLanguage(t, "rust", "proxy", "TARGET=wasm32-wasi")
+		return
+	}
+	need(t, "cargo", "rustc")
+	if _, err := os.Stat(strings.TrimSpace(run(t, ".", "rustc", "--print", "target-libdir", "--target", "wasm32-wasip1"))); err != nil {
+		t.Fatal("this test needs Rust's wasm32-wasip1 target, or Debian's libstd-rust-dev-wasm32")
+	}
+	checkLanguage(t, "rust", "proxy")
+}
