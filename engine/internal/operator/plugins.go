@@ -2,8 +2,9 @@ package operator
 
 import (
 	"context"
+	"errors"
 
-	"purlin.dev/purlin/engine/internal/userdata"
+	"purlin.dev/purlin/engine/internal/pluginstore"
 )
 
 // PluginOptions are the settings of plugin loading.
@@ -11,6 +12,13 @@ type PluginOptions struct{}
 
 // setUpPlugins sets o.plugins, on every replica. It runs before the state and the renderer exist.
 func (o *operator) setUpPlugins(context.Context) error {
-	o.plugins = userdata.NewFiles(nil)
-	return nil
+	store := pluginstore.New(pluginstore.Options{
+		Client: o.manager.GetClient(), Reader: o.live, Namespace: o.Namespace, AWS: o.provider.Config(), Elected: o.manager.Elected(),
+	})
+	o.plugins = store
+	return errors.Join(store.Register(o.manager), o.manager.Add(everyReplica(func(ctx context.Context) error {
+		<-ctx.Done()
+		store.Close()
+		return nil
+	})))
 }

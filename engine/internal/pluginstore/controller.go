@@ -34,6 +34,7 @@ func (s *Store) Register(manager ctrl.Manager) error {
 		For(&v1alpha1.UserDataPlugin{}, builder.WithPredicates(predicate.GenerationChangedPredicate{})).
 		WithOptions(controller.Options{
 			MaxConcurrentReconciles: 4, // A slow registry holds up only its own plugin.
+			NeedLeaderElection:      new(false),
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](time.Second, time.Minute),
 		}).
 		Complete(s)
@@ -53,13 +54,19 @@ func (s *Store) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 	if ctx.Err() != nil {
 		return ctrl.Result{}, ctx.Err()
 	}
-	if err := s.report(ctx, &plugin, e); err != nil {
-		return ctrl.Result{}, client.IgnoreNotFound(err)
+	leads := false
+	select {
+	case <-s.options.Elected:
+		if err := s.report(ctx, &plugin, e); err != nil {
+			return ctrl.Result{}, client.IgnoreNotFound(err)
+		}
+		leads = true
+	default:
 	}
 	switch {
 	case e.failure != nil && mayPass(e.failure):
 		return ctrl.Result{}, e.failure
-	case plugin.Spec.OCI == nil && (e.failure != nil || plugin.Spec.Digest == ""):
+	case !leads, plugin.Spec.OCI == nil && (e.failure != nil || plugin.Spec.Digest == ""):
 		return ctrl.Result{RequeueAfter: pollEvery}, nil
 	}
 	return ctrl.Result{}, nil
@@ -73,7 +80,10 @@ func (u unavailable) Unwrap() error { return u.error }
 func mayPass(err error) bool { return errors.As(err, &unavailable{}) || plugins.IsTransient(err) }
 
 func (s *Store) update(ctx context.Context, plugin *v1alpha1.UserDataPlugin, e entry) entry {
-	attempt := fmt.Sprint(plugin.UID, plugin.Generation, s.revision(ctx, plugin.Spec))
+	if e.uid != plugin.UID {
+		e = entry{uid: plugin.UID}
+	}
+	attempt := fmt.Sprint(plugin.Generation, " ", s.revision(ctx, plugin.Spec))
 	if attempt == e.attempt && (e.failure == nil || !mayPass(e.failure)) {
 		return e
 	}
@@ -143,7 +153,7 @@ func (s *Store) report(ctx context.Context, plugin *v1alpha1.UserDataPlugin, e e
 		return nil
 	}
 	ctrl.LoggerFrom(ctx).Info("plugin changed", "reason", ready.Reason, "message", ready.Message, "digest", plugin.Status.Digest)
-	return s.options.Client.Status().Patch(ctx, plugin, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}))
+	return s.options.Client.Status().Patch(ctx, plugin, client.MergeFrom(before))
 }
 
 func brief(err error) string {

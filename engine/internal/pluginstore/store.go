@@ -10,6 +10,7 @@ import (
 
 	"github.com/aws/aws-sdk-go-v2/aws"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -29,8 +30,8 @@ type Options struct {
 	AWS aws.Config
 	// Transport reaches registries. Nil means the default.
 	Transport http.RoundTripper
-	// Changed, if set, is called after a plugin's module is loaded, replaced or dropped. It must not block.
-	Changed func()
+	// Elected is closed once this replica leads. Every replica loads modules, and only the leader writes status.
+	Elected <-chan struct{}
 }
 
 // Store is the controller of UserDataPlugins, and the userdata.Source of their modules.
@@ -43,6 +44,7 @@ type Store struct {
 
 // entry is what is known of one plugin.
 type entry struct {
+	uid types.UID
 	// module is the last good one, loaded from spec. It is nil if there has been none.
 	module *plugins.Module
 	spec   v1alpha1.UserDataPluginSpec
@@ -88,13 +90,7 @@ func (s *Store) put(name string, e *entry) {
 	}
 	current := s.entries[name].module
 	s.mu.Unlock()
-	if old == current {
-		return
-	}
-	if s.options.Changed != nil {
-		s.options.Changed()
-	}
-	if old != nil {
+	if old != nil && old != current {
 		old.Close()
 	}
 }

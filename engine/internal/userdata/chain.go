@@ -31,6 +31,8 @@ type chain struct {
 	request  sdk.Request
 	declared sdk.Declared
 	warnings []string
+	// givenDNS may be a command's placeholder, which a plugin may hand back.
+	givenDNS []string
 	// sizes says where the bytes came from.
 	sizes []string
 }
@@ -40,7 +42,7 @@ func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Modu
 	if err != nil {
 		return nil, err
 	}
-	c := &chain{request: request, sizes: []string{fmt.Sprintf("userData is %d bytes", len(in.UserData))}}
+	c := &chain{request: request, givenDNS: in.Node.Kubelet.ClusterDNS, sizes: []string{fmt.Sprintf("userData is %d bytes", len(in.UserData))}}
 	result := &Result{}
 	for i, reference := range in.Plugins {
 		var config json.RawMessage
@@ -62,7 +64,7 @@ func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Modu
 	if len(c.warnings) > maxWarnings {
 		result.Warnings = append(c.warnings[:maxWarnings], fmt.Sprintf("and %d more warnings", len(c.warnings)-maxWarnings))
 	}
-	if result.Declared, err = typed(c.declared); err != nil {
+	if result.Declared, err = c.typed(c.declared); err != nil {
 		return nil, err
 	}
 	if result.Data, err = c.fit(); err != nil {

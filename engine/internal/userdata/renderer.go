@@ -104,6 +104,9 @@ func (r *Renderer) renderOnce(ctx context.Context, in Input, modules []*plugins.
 	}
 	// Others may be waiting for the same render, so only the plugins' own limits end it.
 	flight := r.flights.DoChan(key, func() (any, error) {
+		if known, ok := r.cached(key, modules); ok { // Another flight has just landed.
+			return known.result, known.err
+		}
 		result, err := r.render(context.WithoutCancel(ctx), in, modules)
 		known := outcome{result: result, err: err}
 		if err != nil {

@@ -1,10 +1,12 @@
 package userdata
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"maps"
+	"net/netip"
 	"slices"
 	"strings"
 
@@ -48,7 +50,7 @@ func kubeletLabels(labels map[string]string) map[string]string {
 // declare puts a plugin's declaration into the requests that follow, so that the family writes it
 // and the planner's count is true even if the plugin only asked for it.
 func (c *chain) declare(d sdk.Declared) error {
-	if _, err := typed(d); err != nil {
+	if _, err := c.typed(d); err != nil {
 		return err
 	}
 	node := &c.request.Node
@@ -97,7 +99,7 @@ func withKubelet(base, more map[string]any) map[string]any {
 }
 
 // typed checks a declaration, and gives it in the planner's types. Kubelet fields that the API lacks mean nothing to the planner.
-func typed(d sdk.Declared) (nodespec.Declared, error) {
+func (c *chain) typed(d sdk.Declared) (nodespec.Declared, error) {
 	out := nodespec.Declared{Labels: d.Labels}
 	for _, key := range slices.Sorted(maps.Keys(d.Labels)) {
 		if err := checkPair("label", key, d.Labels[key]); err != nil {
@@ -121,12 +123,12 @@ func typed(d sdk.Declared) (nodespec.Declared, error) {
 	if k.MaxPods != nil && *k.MaxPods < 0 || k.PodsPerCore != nil && *k.PodsPerCore < 0 {
 		return out, errors.New("kubelet.maxPods and kubelet.podsPerCore cannot be negative")
 	}
-	for _, err := range []error{checkAmounts("kubeReserved", k.KubeReserved), checkAmounts("systemReserved", k.SystemReserved), checkAmounts("evictionHard", k.EvictionHard)} {
-		if err != nil {
-			return out, err
+	for _, address := range k.ClusterDNS {
+		if _, err := netip.ParseAddr(address); err != nil && !slices.Contains(c.givenDNS, address) {
+			return out, fmt.Errorf("kubelet.clusterDNS has %q, which is no IP address", clip(address))
 		}
 	}
-	return out, nil
+	return out, cmp.Or(checkAmounts("kubeReserved", k.KubeReserved), checkAmounts("systemReserved", k.SystemReserved), checkAmounts("evictionHard", k.EvictionHard))
 }
 
 func checkPair(kind, key, value string) error {
