@@ -37,6 +37,12 @@ import (
 // Namespace is where Purlin runs. It exists from the start.
 const Namespace = "purlin"
 
+// The tags by which an instance names its pool and its claim.
+const (
+	PoolTag     = "purlin.dev/nodepool"
+	ClaimUIDTag = "purlin.dev/nodeclaim-uid"
+)
+
 // Options shapes a cluster. The zero value is a whole cluster on the toy catalog.
 type Options struct {
 	// Cloud's Catalog defaults to the toy one. The API server takes its ServiceCIDR from here too.
@@ -134,9 +140,13 @@ func (c *Cluster) Crashed() error {
 
 // Spawn starts a program that ends with the cluster. env is its whole environment.
 func (c *Cluster) Spawn(path string, args, env []string) (*Process, error) {
+	// A nil environment would mean this process's own.
+	return c.spawn(&Process{path: path, args: args, env: append([]string{}, env...)})
+}
+
+func (c *Cluster) spawn(process *Process) (*Process, error) {
 	c.mu.Lock()
-	log := filepath.Join(c.Dir, fmt.Sprintf("%d-%s.log", len(c.processes), filepath.Base(path)))
-	process := &Process{LogPath: log, path: path, args: args, env: append([]string{}, env...)}
+	process.LogPath = filepath.Join(c.Dir, fmt.Sprintf("%d-%s.log", len(c.processes), filepath.Base(process.path)))
 	c.processes = append(c.processes, process)
 	c.mu.Unlock()
 	c.onStop(process.Kill)

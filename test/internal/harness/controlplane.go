@@ -169,9 +169,13 @@ func (c *Cluster) writeCredentials() error {
 }
 
 func (c *Cluster) writeKubeconfig(user, token string) (string, error) {
+	return c.writeKubeconfigFor(c.server, c.ca, user, token)
+}
+
+func (c *Cluster) writeKubeconfigFor(server string, ca []byte, user, token string) (string, error) {
 	name, path := c.Cloud.Cluster().Name, c.file(user+".kubeconfig")
 	return path, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: c.server, CertificateAuthorityData: c.ca}},
+		Clusters:       map[string]*clientcmdapi.Cluster{name: {Server: server, CertificateAuthorityData: ca}},
 		AuthInfos:      map[string]*clientcmdapi.AuthInfo{user: {Token: token}},
 		Contexts:       map[string]*clientcmdapi.Context{name: {Cluster: name, AuthInfo: user}},
 		CurrentContext: name,

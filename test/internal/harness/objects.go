@@ -80,6 +80,12 @@ func Deployment(name string, replicas int, cpu, memory string) *appsv1.Deploymen
 	}
 }
 
+// InPool keeps a Deployment's pods to one pool, so that scenarios can share a cluster.
+func InPool(pool string, deployment *appsv1.Deployment) *appsv1.Deployment {
+	deployment.Spec.Template.Spec.NodeSelector = map[string]string{v1alpha1.LabelNodePool: pool}
+	return deployment
+}
+
 // DaemonSet tolerates every taint.
 func DaemonSet(name, cpu, memory string) *appsv1.DaemonSet {
 	template := Template(name, cpu, memory)

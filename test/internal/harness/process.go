@@ -22,6 +22,8 @@ type Process struct {
 
 	path      string
 	args, env []string
+	// mayExit keeps an end that nobody asked for from counting as a crash.
+	mayExit bool
 
 	mu  sync.Mutex
 	run *run
@@ -125,7 +127,7 @@ func (p *Process) end(signal syscall.Signal) error {
 func (p *Process) Crashed() error {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if p.run == nil || p.run.running() || p.run.stopped {
+	if p.run == nil || p.run.running() || p.run.stopped || p.mayExit {
 		return nil
 	}
 	return fmt.Errorf("%s ended by itself (%s):\n%s", p.path, p.run.cmd.ProcessState, lastLines(p.Log(), 30))

@@ -64,6 +64,8 @@ type PurlinOptions struct {
 	Kubeconfig string
 	// Binary defaults to a build of the clone.
 	Binary string
+	// MayExit is for a replica that can lose its lease, which ends it. Otherwise that fails the test.
+	MayExit bool
 }
 
 // Purlin is one replica of the controller.
@@ -118,7 +120,7 @@ func (c *Cluster) StartPurlin(options PurlinOptions) (_ *Purlin, err error) {
 		"PURLIN_HEALTH_ADDRESS": health, "PURLIN_METRICS_ADDRESS": metrics, "PURLIN_UI_ADDRESS": "0", "PURLIN_WEBHOOK_ADDRESS": "0",
 	})
 	maps.Copy(env, options.Env)
-	process, err := c.Spawn(options.Binary, append([]string{"controller"}, options.Flags...), Environ(env))
+	process, err := c.spawn(&Process{path: options.Binary, args: append([]string{"controller"}, options.Flags...), env: Environ(env), mayExit: options.MayExit})
 	return &Purlin{Process: process, HealthURL: "http://" + health, MetricsURL: "http://" + metrics}, err
 }
 

@@ -25,6 +25,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/internal/sim"
 	"purlin.dev/purlin/internal/sim/boot"
 	"purlin.dev/purlin/test/internal/kubelet"
 	"purlin.dev/purlin/test/internal/tools"
@@ -69,6 +70,15 @@ var touchSources = sync.OnceFunc(func() {
 
 // For returns the same cluster for use in a subtest.
 func (e *Test) For(t testing.TB) *Test { return &Test{Cluster: e.Cluster, t: t} }
+
+// Together runs subtests on this cluster at the same time. Unlike t.Parallel, it takes no slot from other tests.
+func (e *Test) Together(scenarios map[string]func(*testing.T, *Test)) {
+	var running sync.WaitGroup
+	for name, scenario := range scenarios {
+		running.Go(func() { e.t.(*testing.T).Run(name, func(t *testing.T) { scenario(t, e.For(t)) }) })
+	}
+	running.Wait()
+}
 
 // Must fails the test on an error.
 func (e *Test) Must(err error) {
@@ -225,6 +235,28 @@ func (e *Test) Claims(pools ...string) []v1alpha1.NodeClaim {
 	return slices.DeleteFunc(list(e, &v1alpha1.NodeClaimList{}).Items, func(claim v1alpha1.NodeClaim) bool {
 		return len(pools) > 0 && !slices.Contains(pools, claim.Spec.NodePool)
 	})
+}
+
+// Instances lists every instance that was ever launched for a pool.
+func (e *Test) Instances(pool string) []sim.Instance {
+	return slices.DeleteFunc(e.Cloud.Instances(), func(instance sim.Instance) bool { return instance.Tags[PoolTag] != pool })
+}
+
+// Decision waits for a Decision of the kind that names the pool or workload (as namespace/name), and returns its spec.
+// Each check narrows the search.
+func (e *Test) Decision(kind v1alpha1.DecisionKind, about string, checks ...func(v1alpha1.DecisionSpec) bool) (found v1alpha1.DecisionSpec) {
+	e.t.Helper()
+	e.Eventually(fmt.Sprintf("a %s Decision names %s", kind, about), func() error {
+		for _, decision := range e.Decisions() {
+			found = decision.Spec
+			names := slices.Contains(found.Pools, about) || slices.ContainsFunc(found.Workloads, func(w v1alpha1.DecisionWorkload) bool { return w.Name == about })
+			if found.Kind == kind && names && !slices.ContainsFunc(checks, func(check func(v1alpha1.DecisionSpec) bool) bool { return !check(found) }) {
+				return nil
+			}
+		}
+		return errors.New("none matches")
+	})
+	return found
 }
 
 // Decisions lists all Decisions.
