@@ -80,7 +80,7 @@ func (s *State) joinedNode(object *corev1.Node, types *catalog.Catalog) *Node {
 	}
 	for _, pod := range s.PodsOn(object.Name) {
 		if !Ended(pod) {
-			node.Pods = append(node.Pods, planner.Pod{Name: PodName(pod), Object: pod})
+			node.Pods = append(node.Pods, s.forPlanner(pod))
 		}
 	}
 	return node

@@ -1,14 +1,40 @@
 package cluster
 
 import (
+	"cmp"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"purlin.dev/purlin/engine/internal/planner"
 )
+
+// The chart labels the controller's pods so.
+const ownLabel, ownName = "app.kubernetes.io/name", "purlin"
 
 // PodName is the name that plans know a pod by.
 func PodName(pod *corev1.Pod) string { return pod.Namespace + "/" + pod.Name }
+
+// OwnReplica reports whether a pod is one of the controller's own.
+func (s *State) OwnReplica(pod *corev1.Pod) bool {
+	return pod.Namespace == s.options.Namespace && pod.Labels[ownLabel] == ownName
+}
+
+// forPlanner plans the controller's own replicas strictly apart. The chart only prefers that, so that they can always
+// start; but no plan should buy them one node, or merge their two.
+func (s *State) forPlanner(pod *corev1.Pod) planner.Pod {
+	if s.OwnReplica(pod) {
+		pod = pod.DeepCopy()
+		pod.Spec.Affinity = cmp.Or(pod.Spec.Affinity, &corev1.Affinity{})
+		apart := cmp.Or(pod.Spec.Affinity.PodAntiAffinity, &corev1.PodAntiAffinity{})
+		apart.RequiredDuringSchedulingIgnoredDuringExecution = append(apart.RequiredDuringSchedulingIgnoredDuringExecution, corev1.PodAffinityTerm{
+			TopologyKey: corev1.LabelHostname, LabelSelector: &metav1.LabelSelector{MatchLabels: map[string]string{ownLabel: ownName}},
+		})
+		pod.Spec.Affinity.PodAntiAffinity = apart
+	}
+	return planner.Pod{Name: PodName(pod), Object: pod}
+}
 
 // Ended reports whether a pod has given its resources back.
 func Ended(pod *corev1.Pod) bool {

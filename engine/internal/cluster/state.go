@@ -35,6 +35,8 @@ var ErrStale = errors.New("other nodes were launched since the plan was made")
 type Options struct {
 	// SchedulerNames are the schedulers whose pending pods cause launches.
 	SchedulerNames []string
+	// Namespace is the one that Purlin itself runs in.
+	Namespace string
 	// Catalog returns nil until there is one.
 	Catalog func() *catalog.Catalog
 	// Policies returns nil when there are none.

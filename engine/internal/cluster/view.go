@@ -124,7 +124,7 @@ func (s *State) addPods(view *View) {
 		if !s.Waiting(object) {
 			continue
 		}
-		pod := planner.Pod{Name: PodName(object), Object: object}
+		pod := s.forPlanner(object)
 		if node := byObjectName[object.Status.NominatedNodeName]; node != nil && node.preemptedFor(object) {
 			node.Pods = append(node.Pods, pod)
 			continue

@@ -8,10 +8,12 @@ import (
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/dynamic"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"purlin.dev/purlin/engine/internal/aws"
 	"purlin.dev/purlin/engine/internal/catalog"
+	"purlin.dev/purlin/engine/internal/coexist"
 	"purlin.dev/purlin/engine/internal/nodepool"
 )
 
@@ -20,12 +22,26 @@ var dnsServiceNames = []string{"kube-dns", "coredns"}
 
 // factSource joins what AWS knows of the cluster with what the cluster itself says.
 type factSource struct {
-	provider *aws.Provider
-	services client.Reader
+	provider  *aws.Provider
+	services  client.Reader
+	karpenter *coexist.Karpenter
 
 	mu sync.Mutex
 	// dns outlives its Service, so that reinstalling CoreDNS drifts no node.
 	dns []string
+}
+
+func (o *operator) setUpFacts(context.Context) error {
+	untyped, err := dynamic.NewForConfigAndClient(o.manager.GetConfig(), o.manager.GetHTTPClient())
+	if err != nil {
+		return err
+	}
+	o.facts = &factSource{provider: o.provider, services: o.manager.GetCache()}
+	o.facts.karpenter = &coexist.Karpenter{Live: o.live, Cached: o.manager.GetCache(), Dynamic: untyped, Catalog: o.facts.catalog}
+	if !o.Shadow {
+		o.facts.karpenter.Elected = o.manager.Elected()
+	}
+	return o.manager.Add(o.facts.karpenter)
 }
 
 func (f *factSource) get(ctx context.Context) (nodepool.Facts, error) {
@@ -34,6 +50,9 @@ func (f *factSource) get(ctx context.Context) (nodepool.Facts, error) {
 		return nodepool.Facts{}, err
 	}
 	facts := nodepool.Facts{Cluster: known.Cluster, Catalog: known.Catalog}
+	if facts.KarpenterRuns, err = f.karpenter.Runs(); err != nil {
+		return nodepool.Facts{}, err
+	}
 	facts.Cluster.DNS, err = f.clusterDNS(ctx, known.Cluster.IPFamily == "ipv6")
 	return facts, err
 }

@@ -51,7 +51,7 @@ func Run(ctx context.Context, options Options) error {
 	}
 	o := &operator{Options: options}
 	steps := []func(context.Context) error{
-		o.setUpCloud, o.setUpManager, o.setUpPlugins, o.setUpState, o.setUpScaleUp, o.setUpPolicies, o.setUpAWS, o.setUpDisruption,
+		o.setUpCloud, o.setUpManager, o.setUpFacts, o.setUpPlugins, o.setUpState, o.setUpScaleUp, o.setUpPolicies, o.setUpAWS, o.setUpDisruption,
 	}
 	for _, step := range steps {
 		if err := step(ctx); err != nil {
@@ -81,9 +81,9 @@ func (o *operator) setUpState(ctx context.Context) (err error) {
 	})
 	o.policies = nodepolicy.NewSource(o.manager.GetCache())
 	o.renderer = userdata.NewRenderer(userdata.Options{Plugins: o.plugins})
-	o.facts = &factSource{provider: o.provider, services: o.manager.GetCache()}
 	o.state, err = cluster.New(ctx, o.manager.GetCache(), cluster.Options{
 		SchedulerNames: o.SchedulerNames,
+		Namespace:      o.Namespace,
 		Catalog:        o.facts.catalog,
 		Policies:       o.currentPolicies,
 		Unavailable:    o.provider.Unavailable,
@@ -102,11 +102,15 @@ func (o *operator) setUpState(ctx context.Context) (err error) {
 }
 
 func (o *operator) setUpScaleUp(ctx context.Context) error {
-	provisioner, err := provision.Setup(ctx, o.manager, provision.Options{
+	options := provision.Options{
 		BatchIdle: o.BatchIdle, BatchMax: o.BatchMax, Patience: o.SchedulerPatience, Shadow: o.Shadow,
 		State: o.state, Launcher: o.launcher, Decisions: o.decisions, Events: o.events,
-		Ours: func(_ *cluster.View, pods []planner.Pod) []planner.Pod { return pods },
-	})
+	}
+	// A shadow exists to show what Purlin would do for Karpenter's pods too.
+	if !o.Shadow {
+		options.Share = o.facts.karpenter.Share
+	}
+	provisioner, err := provision.Setup(ctx, o.manager, options)
 	if err != nil {
 		return err
 	}

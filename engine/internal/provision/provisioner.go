@@ -46,8 +46,8 @@ type Options struct {
 	Launcher  *Launcher
 	Decisions *decisions.Recorder
 	Events    events.EventRecorder
-	// Ours returns the pods that no other autoscaler will launch for.
-	Ours func(*cluster.View, []planner.Pod) []planner.Pod
+	// Share returns the pods that no other autoscaler will launch for, and explains the rest. Nil means all.
+	Share func(context.Context, *cluster.View, []planner.Pod) ([]planner.Pod, []planner.Refusal, error)
 }
 
 // Provisioner runs on the leader.
@@ -165,14 +165,17 @@ func (p *Provisioner) round(ctx context.Context) (busy bool, err error) {
 	}
 	pendingPods.Set(float64(len(view.Pending)))
 	review := p.disputes.review(view, started)
+	pods := append(review.pods, view.Displaced...)
+	var notOurs []planner.Refusal
+	if p.options.Share != nil {
+		if pods, notOurs, err = p.options.Share(ctx, view, pods); err != nil {
+			return false, err
+		}
+	}
 
 	// 2. Decide.
-	request := planner.Request{
-		Pods:    append(p.options.Ours(view, review.pods), view.Displaced...),
-		Without: view.Leaving, Reason: v1alpha1.ReasonPendingPods,
-	}
-	plan := planner.Prepare(view.Snapshot).Plan(request)
-	plan.Unschedulable = append(plan.Unschedulable, review.refusals...)
+	plan := planner.Prepare(view.Snapshot).Plan(planner.Request{Pods: pods, Without: view.Leaving, Reason: v1alpha1.ReasonPendingPods})
+	plan.Unschedulable = slices.Concat(plan.Unschedulable, review.refusals, notOurs)
 	planSeconds.Observe(time.Since(started).Seconds())
 
 	// 3. Act, and say why.
