@@ -7,6 +7,8 @@ settings:
   clusterEndpoint: ""
   # Name of the SQS queue with spot warnings and health events. It must be Purlin's alone.
   interruptionQueue: ""
+  # Also replace a spot node when EC2 says that it is likely to be interrupted soon.
+  drainOnRebalance: false
   # Never call Pricing or IAM, which an isolated VPC cannot reach.
   isolated: false
   # Write only Decisions and status: launch, nominate and evict nothing.
@@ -70,6 +72,7 @@ podDisruptionBudget:
   enabled: true
   maxUnavailable: 1
 
+# If you set a memory limit, leave 256Mi beyond the controller's own use: each plugin of yours runs in a child process.
 resources:
   requests:
     cpu: 250m

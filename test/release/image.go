@@ -59,7 +59,8 @@ func (r release) imageFor(b binary) (v1.Image, error) {
 		{"etc/ssl/", 0o755, nil},
 		{"etc/ssl/certs/", 0o755, nil},
 		{"etc/ssl/certs/ca-certificates.crt", 0o644, caRoots()},
-		{"purlin", 0o755, b.content},
+		{"bin/", 0o755, nil},
+		{"bin/purlin", 0o755, b.content},
 	})
 	if err != nil {
 		return nil, err
@@ -73,7 +74,7 @@ func (r release) imageFor(b binary) (v1.Image, error) {
 		OS: b.os, Architecture: b.arch, RootFS: v1.RootFS{Type: "layers"},
 		Config: v1.Config{
 			// A number, since kubelet cannot check runAsNonRoot against a name.
-			User: "65532:65532", Entrypoint: []string{"/purlin"},
+			User: "65532:65532", Entrypoint: []string{"/bin/purlin"}, Env: []string{"PATH=/bin"},
 			Labels: map[string]string{
 				"org.opencontainers.image.title": "purlin", "org.opencontainers.image.version": r.build, "org.opencontainers.image.licenses": "Apache-2.0",
 			},

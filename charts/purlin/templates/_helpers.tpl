@@ -30,7 +30,8 @@ labels:
 {{- if and .Values.webhook.enabled (not .Values.settings.shadow) }}true{{ end }}
 {{- end }}
 
-{{- define "purlin.args" -}}
+{{/* Settings are variables, so that `kubectl exec deploy/purlin -- purlin doctor` finds them too. */}}
+{{- define "purlin.env" -}}
 {{- $settings := .Values.settings }}
 {{- $ports := .Values.ports }}
 {{- $flags := dict
@@ -50,6 +51,7 @@ labels:
   "region" $settings.region
   "cluster-endpoint" $settings.clusterEndpoint
   "interruption-queue" $settings.interruptionQueue
+  "drain-on-rebalance" $settings.drainOnRebalance
   "isolated" $settings.isolated
   "shadow" $settings.shadow
   "pause-disruption" $settings.pauseDisruption
@@ -58,14 +60,14 @@ labels:
 {{- range $name, $value := $optional }}
 {{- if $value }}{{ $_ := set $flags $name $value }}{{ end }}
 {{- end }}
-{{- range $name, $value := .Values.flags }}
-{{- /* Helm reads every number of a values file as a float, which it would print as 1e+06. */}}
-{{- $_ := set $flags $name (ternary $value (toJson $value) (kindIs "string" $value)) }}
-{{- end -}}
-- controller
-{{- range $name, $value := $flags }}
-- {{ printf "--%s=%v" $name $value | quote }}
-{{- end }}
+{{- range $name, $value := $flags -}}
+- {name: PURLIN_{{ $name | upper | replace "-" "_" }}, value: {{ $value | quote }}}
+{{ end }}
+{{- with .Values.apiServer.host -}}
+- {name: KUBERNETES_SERVICE_HOST, value: {{ . | quote }}}
+- {name: KUBERNETES_SERVICE_PORT, value: {{ $.Values.apiServer.port | quote }}}
+{{ end }}
+{{- with .Values.env }}{{ toYaml . }}{{ end }}
 {{- end }}
 
 {{- define "purlin.tolerations" -}}

@@ -51,12 +51,14 @@ spec:
           image: {{ include "purlin.image" . | quote }}
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
-            {{- include "purlin.args" . | nindent 12 }}
-          {{- $env := .Values.env }}
-          {{- with .Values.apiServer.host }}
-          {{- $env = concat $env (list (dict "name" "KUBERNETES_SERVICE_HOST" "value" .) (dict "name" "KUBERNETES_SERVICE_PORT" "value" (toString $.Values.apiServer.port))) }}
-          {{- end }}
-          {{- range $field, $value := dict "env" $env "resources" .Values.resources "securityContext" .Values.securityContext "volumeMounts" .Values.extraVolumeMounts }}
+            - controller
+            {{- range $name, $value := .Values.flags }}
+            {{- /* Helm reads each number of a values file as a float, which it would print as 1e+06. */}}
+            - {{ printf "--%s=%v" $name (ternary $value (toJson $value) (kindIs "string" $value)) | quote }}
+            {{- end }}
+          env:
+            {{- include "purlin.env" . | trim | nindent 12 }}
+          {{- range $field, $value := dict "resources" .Values.resources "securityContext" .Values.securityContext "volumeMounts" .Values.extraVolumeMounts }}
           {{- with $value }}
           {{ $field }}:
             {{- toYaml . | nindent 12 }}

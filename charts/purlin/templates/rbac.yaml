@@ -96,6 +96,8 @@ metadata:
     {{- include "purlin.labels" . | nindent 4 }}
 rules:
   - {apiGroups: [""], resources: [services], verbs: [list, watch]}
+  # For `purlin doctor`, which checks that nodes may join.
+  - {apiGroups: [""], resources: [configmaps], resourceNames: [aws-auth], verbs: [get]}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding
