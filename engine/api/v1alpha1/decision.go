@@ -160,7 +160,7 @@ type DecisionWorkload struct {
 	// Kind is that of the pods' controller, or Pod.
 	Kind  string `json:"kind,omitempty"`
 	Count int32  `json:"count"`
-	// Pods names some or all of them, without the namespace.
+	// Pods names some or all of them, without the namespace, in the order of the nodes that take them.
 	Pods []string `json:"pods,omitempty"`
 	// Requests are those of one pod.
 	Requests DecisionResources `json:"requests,omitzero,omitempty"`

@@ -1,0 +1,125 @@
+// Package state gathers what the pages are drawn from: a live cluster, or a plan made offline.
+package state
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	resourcehelper "k8s.io/component-helpers/resource"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+)
+
+var (
+	// ErrNotFound means that there is no such object, or no longer.
+	ErrNotFound = errors.New("not found")
+	// ErrLoading means that the source has not finished reading the cluster.
+	ErrLoading = errors.New("still reading the cluster")
+)
+
+// Source gives the state, and the one thing too large to keep in it.
+type Source interface {
+	State(ctx context.Context) (*State, error)
+	Decision(ctx context.Context, name string) (*v1alpha1.Decision, error)
+}
+
+// State is everything at one moment. What its lists point to is shared: never edit it.
+type State struct {
+	// Offline is true of a plan that no cluster runs.
+	Offline bool
+	// Decisions are newest first.
+	Decisions []*Brief
+	Claims    []*v1alpha1.NodeClaim
+	Nodes     []*Node
+	Pods      []*Pod
+	Pools     []*v1alpha1.NodePool
+	Classes   []*v1alpha1.NodeClass
+	Policies  []*v1alpha1.NodePolicy
+	Plugins   []*v1alpha1.UserDataPlugin
+}
+
+func (s *State) sortDecisions() {
+	slices.SortFunc(s.Decisions, func(a, b *Brief) int {
+		return cmp.Or(b.LastSeen.Compare(a.LastSeen), cmp.Compare(a.Name, b.Name))
+	})
+}
+
+// Node is the little that the pages need of any Node, Purlin's or not.
+type Node struct {
+	Name string
+	// Sick says why the node is not Ready, or is "".
+	Sick string
+}
+
+func nodeOf(node *corev1.Node) *Node {
+	record := &Node{Name: node.Name}
+	for _, condition := range node.Status.Conditions {
+		if condition.Type == corev1.NodeReady && condition.Status != corev1.ConditionTrue {
+			record.Sick = cmp.Or(condition.Message, condition.Reason, "kubelet gives no reason")
+		}
+	}
+	return record
+}
+
+// Pod is the little that the pages need of a pod. There may be tens of thousands.
+type Pod struct {
+	// Name and Workload are namespace/name.
+	Name, Workload string
+	// Node is "" until the pod is bound.
+	Node     string
+	Requests v1alpha1.DecisionResources
+	Daemon   bool
+	Ended    bool
+	// Wait is set while the pod has no node.
+	Wait *Wait
+}
+
+// Wait is what a pod without a node says about itself.
+type Wait struct {
+	Since time.Time
+	// Verdict is kube-scheduler's.
+	Verdict string
+	// Scheduler is "" for the default one.
+	Scheduler string
+	Gated     bool
+	Nominated string
+	Admission *v1alpha1.Admission
+}
+
+func podOf(pod *corev1.Pod) *Pod {
+	record := &Pod{
+		Name: pod.Namespace + "/" + pod.Name, Node: pod.Spec.NodeName,
+		Requests: Resources(resourcehelper.PodRequests(pod, resourcehelper.PodResourcesOptions{})),
+		Ended:    pod.Status.Phase == corev1.PodSucceeded || pod.Status.Phase == corev1.PodFailed,
+	}
+	_, record.Workload = v1alpha1.WorkloadOf(record.Name, pod)
+	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil {
+		record.Daemon = owner.Kind == "DaemonSet" || owner.Kind == "Node"
+	}
+	if record.Node != "" || record.Ended || pod.DeletionTimestamp != nil {
+		return record
+	}
+	record.Wait = &Wait{
+		Since: pod.CreationTimestamp.Time, Gated: len(pod.Spec.SchedulingGates) > 0,
+		Nominated: pod.Status.NominatedNodeName, Admission: v1alpha1.AdmissionOf(pod),
+	}
+	if pod.Spec.SchedulerName != corev1.DefaultSchedulerName {
+		record.Wait.Scheduler = pod.Spec.SchedulerName
+	}
+	for _, condition := range pod.Status.Conditions {
+		if condition.Type == corev1.PodScheduled {
+			record.Wait.Verdict = condition.Message
+		}
+	}
+	return record
+}
+
+// Resources gives a list's CPU and memory in the units of Decisions.
+func Resources(list corev1.ResourceList) v1alpha1.DecisionResources {
+	return v1alpha1.DecisionResources{CPUMillis: list.Cpu().MilliValue(), MemoryMiB: list.Memory().Value() >> 20}
+}

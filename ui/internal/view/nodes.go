@@ -1,0 +1,174 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/ui/internal/state"
+)
+
+// The states of a NodeRow.
+const (
+	nodePlanned  = "Planned"
+	nodeStarting = "Starting"
+	nodeReady    = "Ready"
+	nodeSick     = "NotReady"
+	nodeLeaving  = "Leaving"
+)
+
+// NodeRow is one of Purlin's nodes.
+type NodeRow struct {
+	// Name is the NodeClaim's.
+	Name         string    `json:"name"`
+	NodeName     string    `json:"nodeName,omitempty"`
+	Pool         string    `json:"pool"`
+	InstanceType string    `json:"instanceType"`
+	Zone         string    `json:"zone"`
+	CapacityType string    `json:"capacityType"`
+	PricePerHour float64   `json:"pricePerHour"`
+	Created      time.Time `json:"created,omitzero"`
+	State        string    `json:"state"`
+	// Pods leaves DaemonSet pods out; the fills count them.
+	Pods       int     `json:"pods"`
+	CPUFill    float64 `json:"cpuFill"`
+	MemoryFill float64 `json:"memoryFill"`
+	// Why says why the node stays, or what it is doing if it is not Ready.
+	Why        string `json:"why"`
+	StayReason string `json:"stayReason,omitempty"`
+	// SavingForgone is per hour.
+	SavingForgone float64 `json:"savingForgone,omitempty"`
+
+	used, allocatable v1alpha1.DecisionResources
+}
+
+// NodeOrders are the orders in which nodes can be listed. The first is the default.
+var NodeOrders = []string{"newest", "price", "fill", "saving", "name"}
+
+// NodeFilter picks and orders nodes. A zero field picks all.
+type NodeFilter struct{ Text, Pool, Zone, CapacityType, Order string }
+
+// Nodes lists those that pass a filter.
+func Nodes(s *state.State, filter NodeFilter, paging Paging) List[NodeRow] {
+	text := searchText(filter.Text)
+	rows := where(nodeRows(s, s.Claims), func(row *NodeRow) bool {
+		return (filter.Pool == "" || row.Pool == filter.Pool) && (filter.Zone == "" || row.Zone == filter.Zone) &&
+			(filter.CapacityType == "" || row.CapacityType == filter.CapacityType) &&
+			(strings.Contains(row.Name, text) || strings.Contains(row.NodeName, text) || strings.Contains(row.InstanceType, text))
+	})
+	slices.SortFunc(rows, func(a, b *NodeRow) int {
+		return cmp.Or(compareNodes(filter.Order, a, b), cmp.Compare(a.Name, b.Name))
+	})
+	return paged(rows, paging, func(row *NodeRow) NodeRow { return *row })
+}
+
+func compareNodes(order string, a, b *NodeRow) int {
+	switch order {
+	case "name":
+		return 0
+	case "price":
+		return cmp.Compare(b.PricePerHour, a.PricePerHour)
+	case "fill":
+		return cmp.Compare(max(a.CPUFill, a.MemoryFill), max(b.CPUFill, b.MemoryFill))
+	case "saving":
+		return cmp.Compare(b.SavingForgone, a.SavingForgone)
+	}
+	return b.Created.Compare(a.Created)
+}
+
+func nodeRows(s *state.State, claims []*v1alpha1.NodeClaim) []*NodeRow {
+	sick := map[string]string{}
+	for _, node := range s.Nodes {
+		if node.Sick != "" {
+			sick[node.Name] = node.Sick
+		}
+	}
+	rows := make([]*NodeRow, len(claims))
+	byNode := make(map[string]*NodeRow, len(claims))
+	for i, claim := range claims {
+		rows[i] = nodeRow(claim)
+		rows[i].State, rows[i].Why = nodeState(claim, sick[claim.Status.NodeName], s.Offline)
+		byNode[claim.Status.NodeName] = rows[i]
+	}
+	delete(byNode, "")
+	for _, pod := range s.Pods {
+		if row := byNode[pod.Node]; row != nil && !pod.Ended {
+			addResources(&row.used, pod.Requests)
+			if !pod.Daemon {
+				row.Pods++
+			}
+		}
+	}
+	for _, row := range rows {
+		row.CPUFill, row.MemoryFill = fraction(row.used.CPUMillis, row.allocatable.CPUMillis), fraction(row.used.MemoryMiB, row.allocatable.MemoryMiB)
+	}
+	return rows
+}
+
+func nodeRow(claim *v1alpha1.NodeClaim) *NodeRow {
+	offering := offeringOf(claim)
+	row := &NodeRow{
+		Name: claim.Name, NodeName: claim.Status.NodeName, Pool: claim.Spec.NodePool, Created: claim.CreationTimestamp.UTC(),
+		InstanceType: offering.InstanceType, Zone: offering.Zone, CapacityType: offering.CapacityType, PricePerHour: offering.PricePerHour,
+		allocatable: state.Resources(claim.Status.Allocatable),
+	}
+	if stay := claim.Status.Stay; stay != nil && claim.DeletionTimestamp == nil {
+		row.StayReason, row.SavingForgone = stay.Reason, stay.SavingPerHour
+	}
+	return row
+}
+
+// offeringOf gives what a claim got, or until then what it asks for.
+func offeringOf(claim *v1alpha1.NodeClaim) v1alpha1.Offering {
+	status := &claim.Status
+	if status.InstanceType == "" && len(claim.Spec.Offerings) > 0 {
+		return claim.Spec.Offerings[0]
+	}
+	return v1alpha1.Offering{InstanceType: status.InstanceType, Zone: status.Zone, CapacityType: status.CapacityType, PricePerHour: status.PricePerHour}
+}
+
+func nodeState(claim *v1alpha1.NodeClaim, sick string, offline bool) (word, why string) {
+	switch {
+	case offline:
+		return nodePlanned, "Part of the plan."
+	case claim.DeletionTimestamp != nil:
+		return nodeLeaving, "It is being drained and terminated."
+	case !meta.IsStatusConditionTrue(claim.Status.Conditions, v1alpha1.ConditionReady):
+		return nodeStarting, startingWords(claim)
+	case sick != "":
+		return nodeSick, "It is not Ready: " + sentence(sick)
+	case claim.Status.Stay == nil:
+		return nodeReady, "Purlin has not yet weighed removing it."
+	}
+	return nodeReady, sentence(claim.Status.Stay.Message)
+}
+
+func startingWords(claim *v1alpha1.NodeClaim) string {
+	if ready := meta.FindStatusCondition(claim.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Message != "" {
+		return "It is starting: " + sentence(ready.Message)
+	}
+	return "It is starting."
+}
+
+func findClaim(s *state.State, name string) *v1alpha1.NodeClaim {
+	for _, claim := range s.Claims {
+		if name != "" && (claim.Name == name || claim.Status.NodeName == name || claim.Status.InstanceID == name) {
+			return claim
+		}
+	}
+	return nil
+}
+
+func offeringWords(o v1alpha1.Offering) string {
+	return fmt.Sprintf("%s %s in %s at %s an hour", o.CapacityType, o.InstanceType, o.Zone, Dollars(o.PricePerHour))
+}
+
+func addResources(sum *v1alpha1.DecisionResources, more v1alpha1.DecisionResources) {
+	sum.CPUMillis += more.CPUMillis
+	sum.MemoryMiB += more.MemoryMiB
+}

@@ -1,0 +1,246 @@
+package view
+
+import (
+	"cmp"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/ui/internal/state"
+)
+
+const (
+	maxPricePoints = 400
+	// slowStart is how long a node may take to start before the overview lists it.
+	slowStart = 5 * time.Minute
+	// recentFailure is how long the overview lists a launch that failed.
+	recentFailure = time.Hour
+)
+
+// Overview is the fleet at a glance.
+type Overview struct {
+	PricePerHour float64 `json:"pricePerHour"`
+	// PriceBefore is, for a plan made offline, the price of the fleet that it starts from.
+	PriceBefore   float64 `json:"priceBefore,omitempty"`
+	SavingForgone float64 `json:"savingForgone"`
+	Nodes         int     `json:"nodes"`
+	Pods          int     `json:"pods"`
+	PendingPods   int     `json:"pendingPods"`
+	CPUFill       float64 `json:"cpuFill"`
+	MemoryFill    float64 `json:"memoryFill"`
+
+	Prices        []PricePoint  `json:"prices"`
+	Pools         []Share       `json:"pools"`
+	Zones         []Share       `json:"zones"`
+	CapacityTypes []Share       `json:"capacityTypes"`
+	Pending       List[Waiting] `json:"pending"`
+	Problems      List[Problem] `json:"problems"`
+	Recent        []DecisionRow `json:"recent"`
+}
+
+// PricePoint is the fleet's price from one moment until the next point's.
+type PricePoint struct {
+	Time         time.Time `json:"time"`
+	PricePerHour float64   `json:"pricePerHour"`
+}
+
+// Share is one part of the fleet.
+type Share struct {
+	Name         string  `json:"name"`
+	Nodes        int     `json:"nodes"`
+	PricePerHour float64 `json:"pricePerHour"`
+}
+
+// Problem is something unhealthy.
+type Problem struct {
+	Kind    string `json:"kind"`
+	Name    string `json:"name"`
+	Message string `json:"message"`
+}
+
+// OverviewOf sums up the fleet, with its price since a moment and one page of the workloads that wait.
+func OverviewOf(s *state.State, now, since time.Time, pending Paging) *Overview {
+	rows := nodeRows(s, s.Claims)
+	o := &Overview{
+		Nodes:         len(rows),
+		Pools:         shares(rows, func(row *NodeRow) string { return row.Pool }),
+		Zones:         shares(rows, func(row *NodeRow) string { return row.Zone }),
+		CapacityTypes: shares(rows, func(row *NodeRow) string { return row.CapacityType }),
+		Problems:      paged(problems(s, rows, now), firstPage(20), itself),
+		Recent:        paged(s.Decisions, firstPage(6), decisionRow).Items,
+		Prices:        []PricePoint{},
+	}
+	var used, allocatable v1alpha1.DecisionResources
+	for _, row := range rows {
+		o.PricePerHour += row.PricePerHour
+		o.SavingForgone += row.SavingForgone
+		o.Pods += row.Pods
+		if row.NodeName != "" {
+			addResources(&used, row.used)
+			addResources(&allocatable, row.allocatable)
+		}
+	}
+	o.PricePerHour, o.SavingForgone = rounded(o.PricePerHour), rounded(o.SavingForgone)
+	o.CPUFill, o.MemoryFill = fraction(used.CPUMillis, allocatable.CPUMillis), fraction(used.MemoryMiB, allocatable.MemoryMiB)
+	o.Pending, o.PendingPods = waiting(s, pending)
+	if !s.Offline {
+		o.Prices = prices(s.Decisions, since, PricePoint{now.UTC(), o.PricePerHour})
+	} else if launch := newest(s.Decisions, func(b *state.Brief) bool { return b.Kind != v1alpha1.DecisionRefusal }); launch != nil {
+		o.PriceBefore, o.PricePerHour = launch.Price.Fleet, rounded(launch.Price.Fleet+launch.Price.Change)
+	}
+	return o
+}
+
+func shares(rows []*NodeRow, name func(*NodeRow) string) []Share {
+	byName := map[string]Share{}
+	for _, row := range rows {
+		share := byName[name(row)]
+		byName[name(row)] = Share{name(row), share.Nodes + 1, rounded(share.PricePerHour + row.PricePerHour)}
+	}
+	list := slices.AppendSeq([]Share{}, maps.Values(byName))
+	slices.SortFunc(list, func(a, b Share) int {
+		return cmp.Or(cmp.Compare(b.PricePerHour, a.PricePerHour), cmp.Compare(a.Name, b.Name))
+	})
+	return list
+}
+
+// prices draws the history from the Decisions that changed the fleet, so that it outlives any process.
+func prices(decisions []*state.Brief, since time.Time, now PricePoint) []PricePoint {
+	var points []PricePoint
+	for _, b := range slices.Backward(decisions) {
+		if b.Outcome == v1alpha1.OutcomeNoAction || b.Outcome == v1alpha1.OutcomePlanned || b.Outcome == v1alpha1.OutcomeAbandoned || b.LastSeen.After(now.Time) {
+			continue
+		}
+		after := PricePoint{b.LastSeen.UTC(), rounded(max(b.Price.Fleet+b.Price.Change, 0))}
+		if after.Time.Before(since) {
+			points = append(points[:0], PricePoint{since.UTC(), after.PricePerHour})
+			continue
+		}
+		if len(points) == 0 {
+			points = append(points, PricePoint{after.Time, b.Price.Fleet})
+		}
+		points = append(points, after)
+	}
+	if len(points) == 0 {
+		points = append(points, PricePoint{since.UTC(), now.PricePerHour})
+	}
+	return append(thinned(points, now.Time.Sub(points[0].Time)/maxPricePoints), now)
+}
+
+// thinned keeps the first point, and then the last of each step of time.
+func thinned(points []PricePoint, step time.Duration) []PricePoint {
+	if len(points) <= maxPricePoints {
+		return points
+	}
+	kept := points[:1:1]
+	for i := 1; i < len(points); i++ {
+		if i == len(points)-1 || !points[i+1].Time.Truncate(step).Equal(points[i].Time.Truncate(step)) {
+			kept = append(kept, points[i])
+		}
+	}
+	return kept
+}
+
+// waiting groups the pods that have no node by workload. Those with no node on its way come first.
+func waiting(s *state.State, paging Paging) (list List[Waiting], pods int) {
+	type key struct {
+		workload string
+		promised bool
+	}
+	type group struct {
+		key
+		oldest *state.Pod
+		count  int
+	}
+	promised := promisedNodes(s)
+	groups := map[key]*group{}
+	for _, pod := range s.Pods {
+		if pod.Wait == nil || pod.Daemon {
+			continue
+		}
+		k := key{pod.Workload, promised[pod.Name] != nil}
+		if groups[k] == nil {
+			groups[k] = &group{key: k, oldest: pod}
+		}
+		g := groups[k]
+		g.count, pods = g.count+1, pods+1
+		if compareWaits(pod, g.oldest) < 0 {
+			g.oldest = pod
+		}
+	}
+	sorted := slices.SortedFunc(maps.Values(groups), func(a, b *group) int {
+		return cmp.Or(falseFirst(a.promised, b.promised), compareWaits(a.oldest, b.oldest))
+	})
+	return paged(sorted, paging, func(g *group) Waiting {
+		wait := waitOf(s, g.oldest, promised)
+		wait.Count = g.count
+		return wait
+	}), pods
+}
+
+func compareWaits(a, b *state.Pod) int {
+	return cmp.Or(a.Wait.Since.Compare(b.Wait.Since), cmp.Compare(a.Name, b.Name))
+}
+
+func falseFirst(a, b bool) int {
+	switch {
+	case a == b:
+		return 0
+	case b:
+		return -1
+	}
+	return 1
+}
+
+func problems(s *state.State, rows []*NodeRow, now time.Time) []Problem {
+	var list []Problem
+	check := func(kind, name string, conditions []metav1.Condition) {
+		if fault := faultOf(conditions); fault != "" {
+			list = append(list, Problem{kind, name, fault})
+		}
+	}
+	for _, class := range s.Classes {
+		check("NodeClass", class.Name, class.Status.Conditions)
+	}
+	for _, pool := range s.Pools {
+		check("NodePool", pool.Name, pool.Status.Conditions)
+	}
+	for _, policy := range s.Policies {
+		check("NodePolicy", policy.Name, policy.Status.Conditions)
+	}
+	for _, plugin := range s.Plugins {
+		check("UserDataPlugin", plugin.Name, plugin.Status.Conditions)
+	}
+	slices.SortFunc(list, compareProblems)
+	settings := len(list)
+	for _, row := range rows {
+		if row.State == nodeSick || row.State == nodeStarting && now.Sub(row.Created) > slowStart {
+			list = append(list, Problem{"Node", row.Name, row.Why})
+		}
+	}
+	slices.SortFunc(list[settings:], compareProblems)
+	for _, b := range s.Decisions {
+		if b.Totals.Failed > 0 && now.Sub(b.LastSeen) < recentFailure {
+			list = append(list, Problem{"Decision", b.Name, fmt.Sprintf("%d of %s never became Ready.", b.Totals.Failed, Plural(b.Totals.Nodes, "new node"))})
+		}
+	}
+	return list
+}
+
+func compareProblems(a, b Problem) int {
+	return cmp.Or(strings.Compare(a.Kind, b.Kind), strings.Compare(a.Name, b.Name))
+}
+
+// faultOf says why a resource is not Ready, or is "".
+func faultOf(conditions []metav1.Condition) string {
+	if ready := meta.FindStatusCondition(conditions, v1alpha1.ConditionReady); ready != nil && ready.Status == metav1.ConditionFalse {
+		return cmp.Or(ready.Message, ready.Reason)
+	}
+	return ""
+}

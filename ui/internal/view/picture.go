@@ -1,0 +1,139 @@
+package view
+
+import (
+	"fmt"
+	"slices"
+	"strconv"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+)
+
+// colorCount is how many workload colours the style sheet has.
+const colorCount = 10
+
+// Picture is a node with what is packed on it.
+type Picture struct {
+	v1alpha1.DecisionInstance
+	// State is a word for a badge, or "".
+	State       string
+	CPU, Memory Bar
+	// Notes are sentences on what became of the node.
+	Notes []string
+}
+
+// Bar is one resource of a node.
+type Bar struct {
+	// Text is "3.5 of 4", in the resource's unit.
+	Text     string
+	Fill     float64
+	Segments []Segment
+}
+
+// Segment is one workload's part of a Bar. Start and Width are fractions of the whole.
+type Segment struct {
+	Label, Color string
+	Pods         int32
+	Amount       string
+	Start, Width float64
+}
+
+// palette keeps a workload's colour the same across one page.
+type palette map[string]string
+
+func newPalette(workloads []v1alpha1.DecisionWorkload) palette {
+	colors := palette{}
+	for _, workload := range workloads {
+		colors.of(workload.Name)
+	}
+	return colors
+}
+
+func (p palette) of(workload string) string {
+	if p[workload] == "" {
+		p[workload] = strconv.Itoa(len(p) % colorCount)
+	}
+	return p[workload]
+}
+
+func (p palette) picture(node v1alpha1.DecisionInstance) Picture {
+	picture := Picture{
+		DecisionInstance: node,
+		CPU:              p.bar(node, func(r v1alpha1.DecisionResources) int64 { return r.CPUMillis }, CPU),
+		Memory:           p.bar(node, func(r v1alpha1.DecisionResources) int64 { return r.MemoryMiB }, Memory),
+	}
+	if node.StateReason != "" {
+		picture.Notes = append(picture.Notes, "EC2 says: "+sentence(node.StateReason))
+	}
+	return picture
+}
+
+func (p palette) bar(node v1alpha1.DecisionInstance, amount func(v1alpha1.DecisionResources) int64, unit func(int64) string) Bar {
+	used := amount(node.Daemons)
+	for _, share := range node.Packing {
+		used += amount(share.DecisionResources)
+	}
+	room := amount(node.Allocatable)
+	bar := Bar{Text: unit(used) + " of " + unit(room), Fill: fraction(used, room)}
+	var start int64
+	add := func(label, color string, pods int32, size int64) {
+		bar.Segments = append(bar.Segments, Segment{label, color, pods, unit(size), fraction(start, max(room, used)), fraction(size, max(room, used))})
+		start += size
+	}
+	for _, share := range node.Packing {
+		if share.Workload == "" {
+			add("other workloads", "other", share.Pods, amount(share.DecisionResources))
+		} else {
+			add(share.Workload, p.of(share.Workload), share.Pods, amount(share.DecisionResources))
+		}
+	}
+	if node.Daemons != (v1alpha1.DecisionResources{}) {
+		add("DaemonSets", "daemons", 0, amount(node.Daemons))
+	}
+	return bar
+}
+
+func (p palette) newNode(node v1alpha1.DecisionNode) Picture {
+	picture := p.picture(node.DecisionInstance)
+	picture.State = node.State
+	if node.Failure != "" {
+		picture.Notes = slices.Insert(picture.Notes, 0, "It never became Ready: "+sentence(node.Failure))
+	}
+	if planned := node.Planned; planned != nil {
+		picture.Notes = append(picture.Notes, fmt.Sprintf("Planned as %s %s in %s at %s/h; EC2 gave this fallback.",
+			planned.CapacityType, planned.InstanceType, planned.Zone, Dollars(planned.PricePerHour)))
+	}
+	return picture
+}
+
+func (p palette) removedNode(node v1alpha1.RemovedNode) Picture {
+	picture := p.picture(node.DecisionInstance)
+	if node.EvictedCount > 0 && len(node.Evicted) > 0 {
+		names := node.Evicted[:min(len(node.Evicted), 12)]
+		list := some(names, len(names))
+		if more := int(node.EvictedCount) - len(names); more > 0 {
+			list += " and " + number(more) + " more"
+		}
+		picture.Notes = append(picture.Notes, "Pods to evict: "+list+".")
+	}
+	return picture
+}
+
+// legend lists the workloads of some pictures, each with its pods over them all.
+func legend(pictures []Picture) []Segment {
+	var entries, grey []Segment
+	for _, picture := range pictures {
+		for _, segment := range picture.CPU.Segments {
+			into := &entries
+			if segment.Color == "daemons" || segment.Color == "other" {
+				into = &grey
+			}
+			if !slices.ContainsFunc(*into, func(entry Segment) bool { return entry.Label == segment.Label }) {
+				*into = append(*into, Segment{Label: segment.Label, Color: segment.Color})
+			}
+		}
+	}
+	if len(entries) > colorCount {
+		return grey // Colours repeat, so only each node's own list can tell them apart.
+	}
+	return append(entries, grey...)
+}
