@@ -106,18 +106,18 @@ func mentioningPod(name string) func(*state.Brief) bool {
 
 // Choices are the values that filters offer.
 type Choices struct {
-	Kinds           []v1alpha1.DecisionKind
-	Pools, Policies []string
+	Kinds                  []v1alpha1.DecisionKind
+	Pools, Zones, Policies []string
 }
 
 // ChoicesOf gathers the pools and policies that exist, or that the history mentions.
 func ChoicesOf(s *state.State) Choices {
-	pools, policies := map[string]bool{}, map[string]bool{}
+	pools, zones, policies := map[string]bool{}, map[string]bool{}, map[string]bool{}
 	for _, pool := range s.Pools {
 		pools[pool.Name] = true
 	}
 	for _, claim := range s.Claims {
-		pools[claim.Spec.NodePool] = true
+		pools[claim.Spec.NodePool], zones[offeringOf(claim).Zone] = true, true
 	}
 	for _, policy := range s.Policies {
 		policies[policy.Name] = true
@@ -130,5 +130,5 @@ func ChoicesOf(s *state.State) Choices {
 			policies[policy] = true
 		}
 	}
-	return Choices{Kinds: Kinds, Pools: slices.Sorted(maps.Keys(pools)), Policies: slices.Sorted(maps.Keys(policies))}
+	return Choices{Kinds: Kinds, Pools: slices.Sorted(maps.Keys(pools)), Zones: slices.Sorted(maps.Keys(zones)), Policies: slices.Sorted(maps.Keys(policies))}
 }

@@ -23,12 +23,13 @@ type Detail struct {
 	Figures      []Figure                    `json:"-"`
 	Nodes        List[Picture]               `json:"-"`
 	Removed      []Picture                   `json:"-"`
-	Legend       []Segment                   `json:"-"`
 	Workloads    []v1alpha1.DecisionWorkload `json:"-"`
 	Funnels      []Funnel                    `json:"-"`
 	Alternatives []Comparison                `json:"-"`
 	Verdicts     []Verdict                   `json:"-"`
 	Timeline     []Moment                    `json:"-"`
+	// Existing says which pods go to nodes that were already there, or is "".
+	Existing string `json:"-"`
 	// Omitted says what the lists leave out, or is "".
 	Omitted string `json:"-"`
 }
@@ -59,14 +60,7 @@ type Stage struct {
 type Comparison struct {
 	Node   string
 	Chosen v1alpha1.Offering
-	Losers []Loser
-}
-
-// Loser is an offering that was not chosen.
-type Loser struct {
-	v1alpha1.DecisionAlternative
-	// Difference is its price less the chosen one's.
-	Difference float64
+	Losers []v1alpha1.DecisionAlternative
 }
 
 // Verdict is a policy's objection, with all the subjects that it was raised against.
@@ -96,7 +90,7 @@ func DetailOf(decision *v1alpha1.Decision, page int) *Detail {
 	for _, node := range spec.Removed {
 		d.Removed = append(d.Removed, colors.removedNode(node))
 	}
-	d.Legend = legend(slices.Concat(d.Nodes.Items, d.Removed))
+	d.Existing = existingWords(spec.Existing)
 	d.Omitted = omitted(&spec, len(d.Workloads))
 	return d
 }
@@ -205,6 +199,17 @@ func stages(steps []v1alpha1.FunnelStep) []Stage {
 	return list
 }
 
+func existingWords(placements []v1alpha1.DecisionPlacement) string {
+	if len(placements) == 0 {
+		return ""
+	}
+	var parts []string
+	for _, placement := range placements {
+		parts = append(parts, fmt.Sprintf("%d on %s", placement.Pods, placement.Node))
+	}
+	return "Pods that fit on existing nodes: " + some(parts, 8) + "."
+}
+
 // some names the first few of many.
 func some(names []string, limit int) string {
 	if len(names) <= limit {
@@ -227,11 +232,7 @@ func comparisons(nodes []v1alpha1.DecisionNode) []Comparison {
 			continue
 		}
 		seen[key] = true
-		comparison := Comparison{Node: node.Name, Chosen: chosen}
-		for _, alternative := range node.Alternatives {
-			comparison.Losers = append(comparison.Losers, Loser{alternative, rounded(alternative.PricePerHour - chosen.PricePerHour)})
-		}
-		list = append(list, comparison)
+		list = append(list, Comparison{Node: node.Name, Chosen: chosen, Losers: node.Alternatives})
 	}
 	return list
 }

@@ -26,7 +26,8 @@ const (
 // Overview is the fleet at a glance.
 type Overview struct {
 	PricePerHour float64 `json:"pricePerHour"`
-	// PriceBefore is, for a plan made offline, the price of the fleet that it starts from.
+	// PriceBefore and PriceChange are, for a plan made offline, the price of the fleet that it starts from, and the difference.
+	PriceChange   float64 `json:"priceChange,omitempty"`
 	PriceBefore   float64 `json:"priceBefore,omitempty"`
 	SavingForgone float64 `json:"savingForgone"`
 	Nodes         int     `json:"nodes"`
@@ -92,7 +93,7 @@ func OverviewOf(s *state.State, now, since time.Time, pending Paging) *Overview 
 	if !s.Offline {
 		o.Prices = prices(s.Decisions, since, PricePoint{now.UTC(), o.PricePerHour})
 	} else if launch := newest(s.Decisions, func(b *state.Brief) bool { return b.Kind != v1alpha1.DecisionRefusal }); launch != nil {
-		o.PriceBefore, o.PricePerHour = launch.Price.Fleet, rounded(launch.Price.Fleet+launch.Price.Change)
+		o.PriceBefore, o.PriceChange, o.PricePerHour = launch.Price.Fleet, launch.Price.Change, rounded(launch.Price.Fleet+launch.Price.Change)
 	}
 	return o
 }

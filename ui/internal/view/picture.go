@@ -117,23 +117,3 @@ func (p palette) removedNode(node v1alpha1.RemovedNode) Picture {
 	}
 	return picture
 }
-
-// legend lists the workloads of some pictures, each with its pods over them all.
-func legend(pictures []Picture) []Segment {
-	var entries, grey []Segment
-	for _, picture := range pictures {
-		for _, segment := range picture.CPU.Segments {
-			into := &entries
-			if segment.Color == "daemons" || segment.Color == "other" {
-				into = &grey
-			}
-			if !slices.ContainsFunc(*into, func(entry Segment) bool { return entry.Label == segment.Label }) {
-				*into = append(*into, Segment{Label: segment.Label, Color: segment.Color})
-			}
-		}
-	}
-	if len(entries) > colorCount {
-		return grey // Colours repeat, so only each node's own list can tell them apart.
-	}
-	return append(entries, grey...)
-}

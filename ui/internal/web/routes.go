@@ -1,0 +1,101 @@
+package web
+
+import (
+	"net/http"
+	"time"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/ui/internal/view"
+)
+
+// route is a page and its twin in the API.
+type route struct {
+	page, api     string
+	template, tab string
+	params        []string
+	view          func(*request) (any, error)
+}
+
+var routes = []route{
+	{"/", "/overview", "overview", "overview", []string{"since", "page", "limit"}, overview},
+	{"/decisions", "/decisions", "decisions", "decisions", []string{"q", "kind", "pool", "policy", "since", "until", "page", "limit"}, decisions},
+	{"/decisions/{name}", "/decisions/{name}", "decision", "decisions", []string{"page"}, decision},
+	{"/nodes", "/nodes", "nodes", "nodes", []string{"q", "pool", "zone", "capacityType", "sort", "page", "limit"}, nodes},
+	{"/nodes/{name}", "/nodes/{name}", "answer", "nodes", nil, node},
+	{"/pods/{namespace}/{name}", "/pods/{namespace}/{name}", "answer", "", nil, pod},
+	{"/policies", "/policies", "policies", "policies", []string{"page", "limit"}, policies},
+	{"/plugins", "/plugins", "plugins", "plugins", []string{"page", "limit"}, plugins},
+	{"/search", "/search", "search", "", []string{"q"}, search},
+}
+
+func overview(r *request) (any, error) {
+	since := r.params.moment("since", r.now)
+	if since.IsZero() {
+		since = r.now.Add(-24 * time.Hour)
+	}
+	if !since.Before(r.now) {
+		r.params.reject("since", "it must be in the past")
+	}
+	return view.OverviewOf(r.state, r.now, since, r.params.paging(8)), nil
+}
+
+func decisions(r *request) (any, error) {
+	p := r.params
+	filter := view.DecisionFilter{
+		Text: p.Get("q"), Kind: oneOf(p, "kind", view.Kinds), Pool: p.Get("pool"), Policy: p.Get("policy"),
+		Since: p.moment("since", r.now), Until: p.moment("until", r.now),
+	}
+	if !filter.Until.IsZero() && filter.Until.Before(filter.Since) {
+		p.reject("until", "it is earlier than since")
+	}
+	return view.Decisions(r.state, filter, p.paging(25)), nil
+}
+
+func decision(r *request) (any, error) {
+	record, err := r.source.Decision(r.ctx, r.path["name"])
+	if err != nil {
+		return nil, err
+	}
+	return view.DetailOf(record, r.params.number("page", 1, maxPage)), nil
+}
+
+func nodes(r *request) (any, error) {
+	p := r.params
+	filter := view.NodeFilter{
+		Text: p.Get("q"), Pool: p.Get("pool"), Zone: p.Get("zone"), Order: oneOf(p, "sort", view.NodeOrders),
+		CapacityType: oneOf(p, "capacityType", []string{v1alpha1.CapacityOnDemand, v1alpha1.CapacitySpot}),
+	}
+	return view.Nodes(r.state, filter, p.paging(25)), nil
+}
+
+func node(r *request) (any, error) {
+	return view.ExplainNode(r.ctx, r.source, r.state, r.path["name"])
+}
+
+func pod(r *request) (any, error) {
+	return view.ExplainPod(r.ctx, r.source, r.state, r.path["namespace"]+"/"+r.path["name"])
+}
+
+func policies(r *request) (any, error) { return view.Policies(r.state, r.params.paging(25)), nil }
+
+func plugins(r *request) (any, error) { return view.Plugins(r.state, r.params.paging(25)), nil }
+
+func search(r *request) (any, error) {
+	query := r.params.Get("q")
+	if query == "" {
+		return nil, refuse(http.StatusBadRequest, "parameter q is empty; give the name of a pod, workload or node, or a part of it")
+	}
+	return view.Search(r.state, query), nil
+}
+
+// shortcut gives the page that answers a search outright, or "".
+func shortcut(value any) string {
+	results, ok := value.(*view.Results)
+	switch {
+	case ok && results.Pod != "":
+		return pathOf("pods", results.Pod)
+	case ok && results.Node != "":
+		return pathOf("nodes", results.Node)
+	}
+	return ""
+}

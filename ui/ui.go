@@ -1,0 +1,128 @@
+// Package ui shows why Purlin did what it did: as pages, as JSON, and as text for a terminal. It only ever reads.
+package ui
+
+import (
+	"context"
+	"crypto/tls"
+	"errors"
+	"fmt"
+	"net"
+	"net/http"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	"k8s.io/client-go/kubernetes"
+	"k8s.io/client-go/rest"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/ui/internal/state"
+	"purlin.dev/purlin/ui/internal/web"
+)
+
+// Source is what a Server shows.
+type Source struct {
+	state state.Source
+	run   func(context.Context) error
+}
+
+// PlanSource shows the Decisions of one plan made offline.
+func PlanSource(decisions []v1alpha1.Decision) Source {
+	return Source{state: state.NewPlan(decisions)}
+}
+
+// ClusterSource follows a cluster while it is served. Given a controller's informers it uses them; given nil it starts its own.
+func ClusterSource(ctx context.Context, config *rest.Config, shared cache.Informers) (Source, error) {
+	watcher, err := state.NewWatcher(ctx, config, shared)
+	if err != nil {
+		return Source{}, err
+	}
+	return Source{state: watcher, run: watcher.Run}, nil
+}
+
+// Options say where a Server listens, and who may read.
+type Options struct {
+	// Address is host:port. On any but a loopback address, each request needs a token that may list Decisions.
+	Address string
+	// RequireToken demands a token on loopback too, which on the host's network others can reach.
+	RequireToken bool
+	// Cluster is asked about tokens. Without it, only a loopback address is accepted.
+	Cluster *rest.Config
+	// Hosts are the names by which the UI is reached, besides localhost and addresses.
+	Hosts []string
+	// TLSDir holds tls.crt and tls.key, which are read anew for each connection. Empty means plain HTTP.
+	TLSDir string
+}
+
+// Server is a UI that has its port.
+type Server struct {
+	listener net.Listener
+	options  web.Options
+	url      string
+}
+
+// Listen takes the port, so that the caller can print the address before it serves.
+func Listen(options Options) (*Server, error) {
+	listener, err := net.Listen("tcp", options.Address)
+	if err != nil {
+		return nil, fmt.Errorf("the UI cannot listen on %q; give a free host:port: %w", options.Address, err)
+	}
+	server, err := newServer(listener, options)
+	if err != nil {
+		return nil, errors.Join(err, listener.Close())
+	}
+	return server, nil
+}
+
+func newServer(listener net.Listener, options Options) (*Server, error) {
+	server := &Server{listener: listener, options: web.Options{Hosts: options.Hosts}, url: "http://" + listener.Addr().String()}
+	// The address that was bound counts, not the one asked for: a name may lead anywhere.
+	if bound, ok := listener.Addr().(*net.TCPAddr); !ok || !bound.IP.IsLoopback() || options.RequireToken {
+		if options.Cluster == nil {
+			return nil, fmt.Errorf("with no cluster to check tokens, the UI listens on loopback only, not on %q; use 127.0.0.1:PORT", options.Address)
+		}
+		cluster, err := kubernetes.NewForConfig(options.Cluster)
+		if err != nil {
+			return nil, fmt.Errorf("connecting to the cluster: %w", err)
+		}
+		server.options.Review = web.ClusterReview(cluster)
+	}
+	if options.TLSDir != "" {
+		certificate := func(*tls.ClientHelloInfo) (*tls.Certificate, error) {
+			pair, err := tls.LoadX509KeyPair(filepath.Join(options.TLSDir, "tls.crt"), filepath.Join(options.TLSDir, "tls.key"))
+			return &pair, err
+		}
+		if _, err := certificate(nil); err != nil {
+			return nil, fmt.Errorf("reading the UI's certificate: %w", err)
+		}
+		server.listener = tls.NewListener(listener, &tls.Config{GetCertificate: certificate, MinVersion: tls.VersionTLS12})
+		server.url = "https://" + listener.Addr().String()
+	}
+	return server, nil
+}
+
+// URL is the address of the first page.
+func (s *Server) URL() string { return s.url }
+
+// Serve answers requests until the context ends, and then returns nil.
+func (s *Server) Serve(ctx context.Context, source Source) error {
+	server := &http.Server{
+		Handler:           web.NewHandler(source.state, s.options),
+		ReadHeaderTimeout: 10 * time.Second, ReadTimeout: 30 * time.Second, WriteTimeout: time.Minute, IdleTimeout: 2 * time.Minute,
+		MaxHeaderBytes: 64 << 10,
+	}
+	group, ctx := errgroup.WithContext(ctx)
+	// Requests only read, so none is worth waiting for.
+	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
+	if source.run != nil {
+		group.Go(func() error { return source.run(ctx) })
+	}
+	group.Go(func() error {
+		if err := server.Serve(s.listener); !errors.Is(err, http.ErrServerClosed) {
+			return fmt.Errorf("serving the UI: %w", err)
+		}
+		return nil
+	})
+	return group.Wait()
+}
