@@ -4,22 +4,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"log/slog"
 	"net/http"
 	"sync/atomic"
 
-	"github.com/go-logr/logr"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	clientgoscheme "k8s.io/client-go/kubernetes/scheme"
 	"k8s.io/client-go/tools/clientcmd"
 	"k8s.io/client-go/tools/events"
-	"k8s.io/klog/v2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -27,22 +23,6 @@ import (
 )
 
 const leaseName = "purlin"
-
-func setUpLogging(options Options) error {
-	var level slog.Level
-	if err := level.UnmarshalText([]byte(options.LogLevel)); err != nil {
-		return fmt.Errorf("log level %q is not debug, info, warn or error", options.LogLevel)
-	}
-	settings := &slog.HandlerOptions{Level: level}
-	var handler slog.Handler = slog.NewJSONHandler(options.LogOutput, settings)
-	if options.LogFormat == "text" {
-		handler = slog.NewTextHandler(options.LogOutput, settings)
-	}
-	logger := logr.FromSlogHandler(handler)
-	log.SetLogger(logger)
-	klog.SetLogger(logger)
-	return nil
-}
 
 func (o *operator) setUpManager(context.Context) error {
 	rules := clientcmd.NewDefaultClientConfigLoadingRules()

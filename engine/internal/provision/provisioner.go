@@ -30,7 +30,9 @@ const (
 	recheckIdle = 10 * time.Second
 	// settleTimeout bounds the wait for an edited pool, so that one stuck class cannot hold up the others.
 	settleTimeout = 3 * time.Second
-	stalledAfter  = 5 * time.Minute
+	// stuckAfter is when a pool that is still unresolved stops being waited for, and refusals name it.
+	stuckAfter   = time.Minute
+	stalledAfter = 5 * time.Minute
 )
 
 // Options configure the provisioner.
@@ -56,6 +58,8 @@ type Provisioner struct {
 	batch    *batcher
 	disputes *disputes
 	reporter *reporter
+	// unsettledSince is zero while every pool is resolved.
+	unsettledSince time.Time
 	// heartbeat is when the loop last came round, in Unix seconds, or zero before it starts.
 	heartbeat atomic.Int64
 }
@@ -152,10 +156,7 @@ func (p *Provisioner) round(ctx context.Context) (busy bool, err error) {
 		unschedulablePods.Reset()
 		return false, nil
 	}
-	// A timeout here only means planning without the pool that is slow to resolve.
-	_ = wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, settleTimeout, true, func(context.Context) (bool, error) {
-		return !state.Settling(), nil
-	})
+	settling := p.settle(ctx)
 
 	// 1. Snapshot.
 	started := time.Now()
@@ -176,10 +177,34 @@ func (p *Provisioner) round(ctx context.Context) (busy bool, err error) {
 	// 2. Decide.
 	plan := planner.Prepare(view.Snapshot).Plan(planner.Request{Pods: pods, Without: view.Leaving, Reason: v1alpha1.ReasonPendingPods})
 	plan.Unschedulable = slices.Concat(plan.Unschedulable, review.refusals, notOurs)
+	if settling {
+		// The pool that is still being resolved may be the one that these pods need.
+		plan.Unschedulable = nil
+	}
 	planSeconds.Observe(time.Since(started).Seconds())
 
 	// 3. Act, and say why.
-	return len(plan.Nodes)+len(plan.Existing) > 0, p.apply(ctx, view, plan)
+	return settling || len(plan.Nodes)+len(plan.Existing) > 0, p.apply(ctx, view, plan)
+}
+
+// settle waits briefly for edited pools to be resolved, and reports whether one still may be soon.
+func (p *Provisioner) settle(ctx context.Context) bool {
+	settled := func(context.Context) (bool, error) { return !p.options.State.Settling(), nil }
+	if done, _ := settled(ctx); done {
+		p.unsettledSince = time.Time{}
+		return false
+	}
+	if p.unsettledSince.IsZero() {
+		p.unsettledSince = time.Now()
+	}
+	if time.Since(p.unsettledSince) > stuckAfter {
+		return false
+	}
+	if wait.PollUntilContextTimeout(ctx, 20*time.Millisecond, settleTimeout, true, settled) != nil {
+		return true
+	}
+	p.unsettledSince = time.Time{}
+	return false
 }
 
 // anyWork spares an idle cluster the cost of a view.
