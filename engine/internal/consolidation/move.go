@@ -114,6 +114,10 @@ func (m *Move) sum(of func(*Candidate) float64) float64 {
 func (m *Move) plan(scenario *Scenario, quick bool) Appraisal {
 	m.Plan = scenario.Plan(planner.Request{Pods: m.Pods(), Without: m.Names(), Reason: v1alpha1.ReasonUnderutilized, Quick: quick})
 	if len(m.Plan.Unschedulable) > 0 {
+		if quick && len(m.Sources) == 1 {
+			// Only a full plan says why.
+			return m.plan(scenario, false)
+		}
 		refusal := m.Plan.Unschedulable[0]
 		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else (%s)", refusal.Pods[0].Name, refusal.Reason)}
 	}

@@ -159,20 +159,24 @@ func (w *world) hostsReplica(node *cluster.Node) bool {
 	return slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return w.isReplica(pod.Object) })
 }
 
+var anotherReplicaGoes = &stay{reason: stayOwnReplica, message: "it runs a replica of Purlin, and the node of another is going"}
+
 // ownReplica lets Purlin's own nodes go one at a time, and only while a replica is Ready elsewhere.
 func (w *world) ownReplica(node *cluster.Node) *stay {
-	if !w.hostsReplica(node) {
+	at := slices.IndexFunc(node.Pods, func(pod planner.Pod) bool { return w.isReplica(pod.Object) })
+	if at < 0 {
 		return nil
 	}
+	ours := func(moved v1alpha1.MovedWorkload) bool { return moved.UID == ownerOf(node.Pods[at].Object) }
 	spare := false
-	for _, other := range w.replicas {
-		if other.Name == node.Name {
-			continue
+	for _, other := range w.Nodes {
+		switch {
+		case other.Name == node.Name:
+		case !going(other):
+			spare = spare || slices.ContainsFunc(other.Pods, func(pod planner.Pod) bool { return w.isReplica(pod.Object) && eviction.Ready(pod.Object) })
+		case w.hostsReplica(other), other.Claim != nil && other.Claim.Status.Move != nil && slices.ContainsFunc(other.Claim.Status.Move.Workloads, ours):
+			return anotherReplicaGoes
 		}
-		if going(other) {
-			return &stay{reason: stayOwnReplica, message: "it runs a replica of Purlin, and the node of another is going"}
-		}
-		spare = spare || slices.ContainsFunc(other.Pods, func(pod planner.Pod) bool { return w.isReplica(pod.Object) && eviction.Ready(pod.Object) })
 	}
 	if !spare {
 		return &stay{reason: stayOwnReplica, message: "it runs Purlin, which has no Ready replica on another node"}

@@ -22,7 +22,6 @@ import (
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/cloud"
 	"purlin.dev/purlin/engine/internal/cluster"
-	"purlin.dev/purlin/engine/internal/decisions"
 	"purlin.dev/purlin/engine/internal/drift"
 	"purlin.dev/purlin/engine/internal/eviction"
 	"purlin.dev/purlin/engine/internal/planner"
@@ -70,6 +69,15 @@ type Cloud interface {
 	Suspend(class, instanceType, zone, capacityType, why string)
 }
 
+// Recorder is the part of decisions.Recorder that disruption needs.
+type Recorder interface {
+	Record(v1alpha1.DecisionSpec) (name string)
+	Amend(name string, edit func(*v1alpha1.DecisionSpec))
+	Note(name, step, message string)
+	Finish(name string, outcome v1alpha1.DecisionOutcome, message string)
+	Failed(claim *v1alpha1.NodeClaim, why, stateReason string)
+}
+
 // Options configure the controller.
 type Options struct {
 	Settings
@@ -77,7 +85,7 @@ type Options struct {
 	State     State
 	Launcher  Launcher
 	Cloud     Cloud
-	Decisions *decisions.Recorder
+	Decisions Recorder
 	Events    events.EventRecorder
 }
 

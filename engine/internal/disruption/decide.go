@@ -108,7 +108,7 @@ func (d *decider) obstacle(p *pool, node *cluster.Node, reason string) *stay {
 	case occupied && !d.retargeted(node) && d.backingOff(node) != nil:
 		return d.backingOff(node)
 	case d.replicaTaken && d.hostsReplica(node):
-		return &stay{reason: stayOwnReplica, message: "it runs a replica of Purlin, and the node of another is going"}
+		return anotherReplicaGoes
 	case d.allowance(p, reason) < 1:
 		return budgetInUse(p)
 	}

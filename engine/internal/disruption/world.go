@@ -31,8 +31,6 @@ type world struct {
 	// pools holds the pools that have nodes, in order of name.
 	pools  []*pool
 	byName map[string]*cluster.Node
-	// replicas are the nodes that Purlin's own pods run on.
-	replicas []*cluster.Node
 	// changes holds each node's drift, which may be empty. A node is absent while that cannot be told.
 	changes map[string][]drift.Change
 }
@@ -61,9 +59,6 @@ func newWorld(view *cluster.View, settings Settings, memory *memory, now time.Ti
 		w.byName[node.Name] = node
 		if node.Claim != nil {
 			members[node.Pool] = append(members[node.Pool], node)
-		}
-		if slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return w.isReplica(pod.Object) }) {
-			w.replicas = append(w.replicas, node)
 		}
 	}
 	for _, planned := range view.Snapshot.Pools {

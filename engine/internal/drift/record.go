@@ -14,6 +14,7 @@ import (
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/utils/ptr"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/nodespec"
@@ -35,7 +36,7 @@ const (
 const FieldImage = "ami"
 
 // maxValue bounds a value shown to people. The hash covers all of it.
-const maxValue = 200
+const maxValue = 400
 
 // Inputs is everything that a launch gives a node.
 type Inputs struct {
@@ -57,7 +58,7 @@ func Record(in Inputs) []v1alpha1.LaunchInput {
 	r.kubelet(in)
 	r.network(in.Class)
 	r.metadataOptions(in.Class.Spec.MetadataOptions)
-	r.disks(in.Class.Spec.BlockDeviceMappings)
+	r.disks(in.Class)
 	r.add("nodeClass", fromSetting, in.Class.Name)
 	r.add(FieldImage, fromLookup, in.ImageID)
 	r.add("amiFamily", fromSetting, in.Node.Family)
@@ -137,23 +138,37 @@ func (r *record) metadataOptions(options *v1alpha1.MetadataOptions) {
 	r.orDefault("metadataOptions.httpTokens", options.HTTPTokens, "required")
 }
 
-func (r *record) disks(mappings []v1alpha1.BlockDeviceMapping) {
-	for _, mapping := range mappings {
-		prefix := "blockDeviceMappings[" + mapping.DeviceName + "]."
+// disks are one field, since a class's mappings replace the family's as a whole.
+func (r *record) disks(class *v1alpha1.NodeClass) {
+	var disks []string
+	for _, mapping := range nodespec.Disks(class) {
 		ebs := cmp.Or(mapping.EBS, &v1alpha1.BlockDevice{})
-		if ebs.VolumeSize != nil {
-			// EBS sells whole GiB.
-			r.add(prefix+"volumeSize", fromSetting, fmt.Sprintf("%dGi", (ebs.VolumeSize.Value()+1<<30-1)>>30))
+		words := []string{mapping.DeviceName}
+		word := func(name, value string) {
+			if value != "" {
+				words = append(words, name+"="+value)
+			}
 		}
-		r.add(prefix+"volumeType", fromSetting, ebs.VolumeType)
-		r.add(prefix+"iops", fromSetting, text(ebs.IOPS))
-		r.add(prefix+"throughput", fromSetting, text(ebs.Throughput))
-		r.add(prefix+"encrypted", fromSetting, text(ebs.Encrypted))
-		r.add(prefix+"kmsKeyID", fromSetting, ebs.KMSKeyID)
-		r.add(prefix+"snapshotID", fromSetting, ebs.SnapshotID)
-		r.add(prefix+"volumeInitializationRate", fromSetting, text(ebs.VolumeInitializationRate))
-		r.orDefault(prefix+"deleteOnTermination", text(ebs.DeleteOnTermination), "true")
+		if ebs.VolumeSize != nil {
+			word("volumeSize", fmt.Sprintf("%dGi", nodespec.DiskGiB(mapping)))
+		}
+		word("volumeType", ebs.VolumeType)
+		word("iops", text(ebs.IOPS))
+		word("throughput", text(ebs.Throughput))
+		word("encrypted", text(ebs.Encrypted))
+		if !ptr.Deref(ebs.DeleteOnTermination, true) {
+			word("deleteOnTermination", "false")
+		}
+		word("volumeInitializationRate", text(ebs.VolumeInitializationRate))
+		word("snapshotID", ebs.SnapshotID)
+		word("kmsKeyID", ebs.KMSKeyID)
+		disks = append(disks, strings.Join(words, " "))
 	}
+	source := fromSetting
+	if len(class.Spec.BlockDeviceMappings) == 0 {
+		source = fromDefault
+	}
+	r.add("blockDeviceMappings", source, set(disks))
 }
 
 func digest(value string) string {
