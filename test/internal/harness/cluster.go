@@ -47,7 +47,7 @@ const (
 type Options struct {
 	// Cloud's Catalog defaults to the toy one. The API server takes its ServiceCIDR from here too.
 	Cloud sim.Config
-	// NoCRDs leaves installing them to the test.
+	// NoCRDs leaves installing them, and the chart's RBAC, to the test.
 	NoCRDs bool
 	// NoScheduler and NoControllerManager save their start-up where a test needs only the API server.
 	NoScheduler, NoControllerManager bool
@@ -70,11 +70,11 @@ type Cluster struct {
 	Dir       string
 	APIServer *Process
 
-	options Options
-	ca, key []byte
-	server  string
-	// purlinKubeconfig names a user of its own, so that an audit log tells Purlin's requests from the test's.
-	purlinKubeconfig string
+	options            Options
+	ca                 []byte
+	server, adminToken string
+	// purlinToken is the chart's service account's, or the admin's where the test installs the chart.
+	purlinToken string
 
 	mu        sync.Mutex
 	processes []*Process
@@ -193,11 +193,9 @@ func (c *Cluster) startCloud(context.Context) (err error) {
 }
 
 func (c *Cluster) connect(ctx context.Context) (err error) {
-	c.Config = &rest.Config{Host: c.server, BearerToken: c.token(admin), TLSClientConfig: rest.TLSClientConfig{CAData: c.ca}, QPS: -1}
-	if c.Kubeconfig, err = c.writeKubeconfig(admin, c.token(admin)); err != nil {
-		return err
-	}
-	if c.purlinKubeconfig, err = c.writeKubeconfig(purlinUser, c.token(purlinUser)); err != nil {
+	c.purlinToken = c.adminToken
+	c.Config = &rest.Config{Host: c.server, BearerToken: c.adminToken, TLSClientConfig: rest.TLSClientConfig{CAData: c.ca}, QPS: -1}
+	if c.Kubeconfig, err = c.writeKubeconfig("admin", c.adminToken); err != nil {
 		return err
 	}
 	binary := rest.CopyConfig(c.Config)
@@ -233,7 +231,10 @@ func (c *Cluster) install(ctx context.Context) error {
 		Paths: []string{filepath.Join(root, "charts", "purlin", "files", "crds")}, ErrorIfPathMissing: true,
 		MaxTime: Patience, PollInterval: 50 * time.Millisecond,
 	})
-	return err
+	if err != nil {
+		return err
+	}
+	return c.grantChartRights(ctx)
 }
 
 func (c *Cluster) startKubelets(context.Context) (err error) {
@@ -250,7 +251,9 @@ func (c *Cluster) startKubelets(context.Context) (err error) {
 
 // ServiceAccountToken asks the API server for a token of an existing service account.
 func (c *Cluster) ServiceAccountToken(ctx context.Context, namespace, name string) (string, error) {
-	request, err := c.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, &authenticationv1.TokenRequest{}, metav1.CreateOptions{})
+	request, err := c.Clientset.CoreV1().ServiceAccounts(namespace).CreateToken(ctx, name, &authenticationv1.TokenRequest{
+		Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(30 * 24 * time.Hour / time.Second))},
+	}, metav1.CreateOptions{})
 	if err != nil {
 		return "", err
 	}

@@ -4,11 +4,8 @@ import (
 	"context"
 	"crypto/ecdsa"
 	"crypto/elliptic"
-	"crypto/hmac"
 	"crypto/rand"
-	"crypto/sha256"
 	"crypto/x509"
-	"encoding/hex"
 	"encoding/pem"
 	"errors"
 	"fmt"
@@ -25,12 +22,6 @@ import (
 
 	"purlin.dev/purlin/test/internal/kubelet"
 	"purlin.dev/purlin/test/internal/tools"
-)
-
-// The API server's users. Both may do anything.
-const (
-	admin      = "admin"
-	purlinUser = "purlin"
 )
 
 // controllers leaves out those for endpoints: with none, the API server has no address to dial for a Service.
@@ -130,13 +121,6 @@ func (c *Cluster) startControllers(ctx context.Context) error {
 
 func (c *Cluster) file(name string) string { return filepath.Join(c.Dir, name) }
 
-// token is a user's bearer token, which only a reader of the cluster's private key can know.
-func (c *Cluster) token(user string) string {
-	mac := hmac.New(sha256.New, c.key)
-	mac.Write([]byte(user))
-	return hex.EncodeToString(mac.Sum(nil))
-}
-
 // writeCredentials makes one key that both serves TLS and signs service account tokens.
 func (c *Cluster) writeCredentials() error {
 	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
@@ -153,18 +137,16 @@ func (c *Cluster) writeCredentials() error {
 	if err != nil {
 		return err
 	}
-	if c.key, err = x509.MarshalECPrivateKey(key); err != nil {
+	keyDER, err := x509.MarshalECPrivateKey(key)
+	if err != nil {
 		return err
 	}
 	c.ca = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
-	var tokens []byte
-	for _, user := range []string{admin, purlinUser} {
-		tokens = fmt.Appendf(tokens, "%s,%s,%[2]s,system:masters\n", c.token(user), user)
-	}
+	c.adminToken = rand.Text()
 	return errors.Join(
 		os.WriteFile(c.file("server.crt"), c.ca, 0o600),
-		os.WriteFile(c.file("server.key"), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: c.key}), 0o600),
-		os.WriteFile(c.file("tokens.csv"), tokens, 0o600),
+		os.WriteFile(c.file("server.key"), pem.EncodeToMemory(&pem.Block{Type: "EC PRIVATE KEY", Bytes: keyDER}), 0o600),
+		os.WriteFile(c.file("tokens.csv"), []byte(c.adminToken+",admin,admin,system:masters\n"), 0o600),
 	)
 }
 

@@ -25,8 +25,9 @@ type Process struct {
 	// mayExit keeps an end that nobody asked for from counting as a crash.
 	mayExit bool
 
-	mu  sync.Mutex
-	run *run
+	mu   sync.Mutex
+	run  *run
+	runs int
 }
 
 type run struct {
@@ -64,7 +65,14 @@ func (p *Process) Start() error {
 		return err
 	}
 	p.run = r
+	p.runs++
 	return nil
+}
+
+func (p *Process) starts() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	return p.runs
 }
 
 func (r *run) running() bool {

@@ -52,5 +52,5 @@ func (c *Cluster) Intercept(name string, accepted func(Write)) (kubeconfig strin
 	server.StartTLS()
 	c.onStop(func() { _ = server.Config.Close() })
 	ca := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: server.Certificate().Raw})
-	return c.writeKubeconfigFor(server.URL, ca, name, c.token(purlinUser))
+	return c.writeKubeconfigFor(server.URL, ca, name, c.purlinToken)
 }

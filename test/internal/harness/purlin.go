@@ -60,7 +60,7 @@ type PurlinOptions struct {
 	Flags []string
 	// Env is laid over the harness's variables. An empty value removes one.
 	Env map[string]string
-	// Kubeconfig defaults to one that may do anything.
+	// Kubeconfig defaults to one with the chart's rights.
 	Kubeconfig string
 	// Binary defaults to a build of the clone.
 	Binary string
@@ -112,11 +112,17 @@ func (c *Cluster) StartPurlin(options PurlinOptions) (_ *Purlin, err error) {
 	if err != nil {
 		return nil, err
 	}
-	env, kubeconfig := c.Env(), cmp.Or(options.Kubeconfig, c.purlinKubeconfig)
+	env, kubeconfig := c.Env(), options.Kubeconfig
+	if kubeconfig == "" {
+		// Each replica has a file of its own, so that none is rewritten under another.
+		if kubeconfig, err = c.writeKubeconfig("purlin-"+health[strings.LastIndex(health, ":")+1:], c.purlinToken); err != nil {
+			return nil, err
+		}
+	}
 	maps.Copy(env, map[string]string{
 		"KUBECONFIG": kubeconfig, "PURLIN_KUBECONFIG": kubeconfig,
 		"PURLIN_CLUSTER_NAME": c.Cloud.Cluster().Name, "PURLIN_NAMESPACE": Namespace, "PURLIN_CATALOG": catalog,
-		"PURLIN_LEADER_ELECT": "false", "PURLIN_BATCH_IDLE": "300ms", "PURLIN_BATCH_MAX": "3s",
+		"PURLIN_LEADER_ELECT": "false", "PURLIN_BATCH_IDLE": "300ms", "PURLIN_BATCH_MAX": "3s", "PURLIN_DISRUPTION_INTERVAL": "500ms",
 		"PURLIN_HEALTH_ADDRESS": health, "PURLIN_METRICS_ADDRESS": metrics, "PURLIN_UI_ADDRESS": "0", "PURLIN_WEBHOOK_ADDRESS": "0",
 	})
 	maps.Copy(env, options.Env)

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"path/filepath"
+	"regexp"
 	"strings"
 	"time"
 
@@ -14,6 +15,12 @@ import (
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/test/internal/kubelet"
+)
+
+// What controller-runtime logs, and nobody looking for a fault needs.
+var (
+	startingUp      = regexp.MustCompile(`.*"msg":"(Starting |healthz check).*\n`)
+	reconcileFields = regexp.MustCompile(`,"(controllerGroup|controllerKind|reconcileID)":"[^"]*"|,"[A-Z]\w+":\{"name":"[^"]*"\}|,"namespace":""`)
 )
 
 // Report says what someone looking for a fault wants first: Purlin's objects, nodes, pods that do not run, instances,
@@ -45,12 +52,9 @@ func (c *Cluster) Report() string {
 	section("Instances", instances)
 	section("Failed AWS calls", calls)
 
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	for _, process := range c.processes {
-		if filepath.Base(process.path) == "purlin" {
-			fmt.Fprintf(&report, "\n== %s ==\n%s", filepath.Base(process.LogPath), lastLines(process.Log(), 60))
-		}
+	for _, replica := range c.replicas() {
+		log := startingUp.ReplaceAllString(replica.Log(), "")
+		fmt.Fprintf(&report, "\n== %s ==\n%s", filepath.Base(replica.LogPath), lastLines(reconcileFields.ReplaceAllString(log, ""), 40))
 	}
 	return report.String()
 }

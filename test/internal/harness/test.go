@@ -18,9 +18,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/apimachinery/pkg/util/yaml"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -51,6 +49,9 @@ func New(t testing.TB, options Options) *Test {
 	t.Cleanup(func() {
 		defer cluster.Stop()
 		if err := cluster.Crashed(); err != nil && !t.Failed() {
+			t.Error(err)
+		}
+		if err := cluster.Forbidden(); err != nil {
 			t.Error(err)
 		}
 		if t.Failed() {
@@ -168,17 +169,7 @@ func (e *Test) Create(objects ...client.Object) {
 // Apply applies YAML documents on the server's side, refusing unknown fields. The namespace defaults to default.
 func (e *Test) Apply(manifests string) {
 	e.t.Helper()
-	for document := range strings.SplitSeq(manifests, "\n---\n") {
-		object := &unstructured.Unstructured{}
-		e.Must(yaml.Unmarshal([]byte(document), &object.Object))
-		if len(object.Object) == 0 {
-			continue
-		}
-		if namespaced, _ := e.Client.IsObjectNamespaced(object); namespaced && object.GetNamespace() == "" {
-			object.SetNamespace(metav1.NamespaceDefault)
-		}
-		e.Must(e.Client.Apply(e.t.Context(), client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("test"), client.ForceOwnership))
-	}
+	e.Must(e.ApplyYAML(e.t.Context(), manifests))
 }
 
 // Get reads the object of that name into itself, and reports whether it exists.
