@@ -152,8 +152,8 @@ func gpuOf(info *types.GpuInfo) *catalog.Device {
 		return nil
 	}
 	gpu := info.Gpus[0]
-	// A slice of a GPU has a count of zero, and shows as one device.
-	device := &catalog.Device{Manufacturer: labelValue(gpu.Manufacturer), Name: labelValue(gpu.Name), Count: max(count(gpu.Count), count(gpu.LogicalGpuCount), 1)}
+	// A slice of a GPU has a count of zero, so a pod that asks for a whole one never gets it.
+	device := &catalog.Device{Manufacturer: labelValue(gpu.Manufacturer), Name: labelValue(gpu.Name), Count: count(gpu.Count)}
 	if gpu.MemoryInfo != nil {
 		device.MemoryMiB = count(gpu.MemoryInfo.SizeInMiB)
 	}

@@ -19,6 +19,7 @@ import (
 	"github.com/aws/aws-sdk-go-v2/service/pricing"
 	"github.com/aws/aws-sdk-go-v2/service/sqs"
 	"github.com/aws/aws-sdk-go-v2/service/ssm"
+	"github.com/aws/smithy-go/logging"
 
 	"purlin.dev/purlin/engine/internal/catalog"
 	"purlin.dev/purlin/engine/internal/cloud"
@@ -84,7 +85,7 @@ func New(ctx context.Context, options Options) (*Provider, error) {
 	httpClient := awshttp.NewBuildableClient().WithTimeout(attemptTimeout).
 		WithDialerOptions(func(d *net.Dialer) { d.Timeout = dialTimeout })
 	cfg, err := config.LoadDefaultConfig(ctx, config.WithRegion(options.Region), config.WithHTTPClient(httpClient),
-		config.WithRetryer(newRetryer), config.WithAppID("purlin"))
+		config.WithRetryer(newRetryer), config.WithAppID("purlin"), config.WithLogger(logging.Nop{}))
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
