@@ -35,6 +35,7 @@ func handlerFor(t *testing.T, condition string) *Handler {
 	}
 	machine := &planner.Machine{Type: &catalog.InstanceType{Name: "m5.large"}}
 	pools := []*planner.Pool{{Offerings: []*planner.Offering{{Machine: machine, CapacityType: "spot"}, {Machine: machine, CapacityType: "on-demand"}}}}
+	pools[0].Open = []v1alpha1.Requirement{{Key: "team", Operator: "In", Values: []string{"red", "blue"}}}
 	domains := &Domains{Pools: func() []*planner.Pool { return pools }, Retired: func() []*planner.Offering { return nil }}
 	return &Handler{
 		Policies:        func(context.Context) (*gate.Set, error) { return gate.NewSet(policy), nil },
@@ -92,6 +93,13 @@ func TestConstraintsAreWrittenOnceAndBesideUnknownFields(t *testing.T) {
 	}
 	if copied, _ := admit(t, handlerFor(t, `input.offering.capacityType == "on-demand"`), "shop", once); strings.Contains(string(copied), "spot") {
 		t.Errorf("a copy of an older pod kept the old verdict: %s", copied)
+	}
+}
+
+func TestLabelsThatAPoolLeavesOpenAreWritten(t *testing.T) {
+	pod, _ := admit(t, handlerFor(t, `not input.offering.labels.team == "red"`), "shop", podJSON(t, "name: a", ""))
+	if want := `{"key":"team","operator":"NotIn","values":["blue"]}`; !strings.Contains(string(pod), want) {
+		t.Errorf("%s\nlacks %s", pod, want)
 	}
 }
 

@@ -1,9 +1,12 @@
 package admission
 
 import (
+	"maps"
 	"slices"
 	"sync"
 	"time"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"purlin.dev/purlin/engine/internal/gate"
 	"purlin.dev/purlin/engine/internal/planner"
@@ -12,6 +15,9 @@ import (
 // retiredInterval is how often nodes are looked through. A change of pools, which is what retires an offering,
 // is seen at once.
 const retiredInterval = time.Minute
+
+// maxLabellings bounds how many times over a pool's offerings are listed for its open labels.
+const maxLabellings = 16
 
 // Domains keeps a gate.Domain, and the verdicts that it remembers, for as long as it describes the cluster.
 type Domains struct {
@@ -36,11 +42,45 @@ func (d *Domains) Current() *gate.Domain {
 	}
 	var offered []*planner.Offering
 	for _, pool := range pools {
-		offered = append(offered, pool.Offerings...)
+		offered = append(offered, labelled(pool)...)
 	}
 	if retired := d.Retired(); !d.domain.Holds(offered, retired) {
 		d.domain = gate.NewDomain(offered, retired)
 	}
 	d.pools, d.checked = pools, time.Now()
 	return d.domain
+}
+
+// labelled lists a pool's offerings once for each choice of the labels that it leaves to its pods, as in
+// "team In [a, b]", since policies see the label that the node gets.
+func labelled(pool *planner.Pool) []*planner.Offering {
+	offerings, labellings := pool.Offerings, 1
+	for _, open := range pool.Open {
+		if open.Operator != string(corev1.NodeSelectorOpIn) || labellings*len(open.Values) > maxLabellings {
+			continue
+		}
+		labellings *= len(open.Values)
+		var next []*planner.Offering
+		for _, value := range open.Values {
+			next = append(next, withLabel(offerings, open.Key, value)...)
+		}
+		offerings = next
+	}
+	return offerings
+}
+
+func withLabel(offerings []*planner.Offering, key, value string) (copies []*planner.Offering) {
+	machines := map[*planner.Machine]*planner.Machine{}
+	for _, offering := range offerings {
+		if machines[offering.Machine] == nil {
+			machine := *offering.Machine
+			machine.Labels = map[string]string{key: value}
+			maps.Copy(machine.Labels, offering.Labels)
+			machines[offering.Machine] = &machine
+		}
+		copied := *offering
+		copied.Machine = machines[offering.Machine]
+		copies = append(copies, &copied)
+	}
+	return copies
 }
