@@ -1,0 +1,129 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"time"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/internal/sim"
+	"purlin.dev/purlin/test/internal/harness"
+	"purlin.dev/purlin/test/internal/kubelet"
+)
+
+var (
+	timeScale = flag.Float64("time-scale", 2, "how many times faster than life the hand-off's boots, hold and registration deadline run")
+	onlyRun   = flag.String("handoff-run", "", `one run of the hand-off's, such as "services 2000, with"`)
+)
+
+func init() {
+	register("handoff", "what the fleet costs once the real scheduler has placed every pod (simulated cloud)", benchHandoff)
+}
+
+func benchHandoff(ctx context.Context, r *report) error {
+	services, err := r.workload(ctx, "services", 2000, 1)
+	if err != nil {
+		return err
+	}
+	workloads := [][2]string{{"services 2000", services}}
+	if *batchTrace != "" {
+		workloads = append(workloads, [2]string{"batch trace", *batchTrace})
+	}
+	for _, workload := range workloads {
+		for _, mode := range []string{"with", "without"} {
+			name := workload[0] + ", " + mode
+			if *onlyRun != "" && *onlyRun != name {
+				continue
+			}
+			got, err := runHandoff(ctx, workload[1], mode == "with")
+			if err != nil {
+				return fmt.Errorf("%s: %w", name, err)
+			}
+			note := fmt.Sprintf("$%.2f on %d nodes, planned $%.2f on %d", got.price, got.nodes, got.plannedPrice, got.plannedNodes)
+			if mode == "with" {
+				r.atMost(name+": price, of the plan's", got.price/got.plannedPrice, 1.08, "x", note)
+			} else {
+				r.figure(name+": price, of the plan's", got.price/got.plannedPrice, "x", note)
+			}
+			at := func(share float64) float64 {
+				return got.waits[int(share*float64(len(got.waits)-1))].Seconds() * *timeScale
+			}
+			r.figure(name+": median time to Running", at(0.5), "s", fmt.Sprintf("90%% by %.0f s, all by %.0f s; scaled back by %g", at(0.9), at(1), *timeScale))
+		}
+	}
+	return nil
+}
+
+type handoffResult struct {
+	price, plannedPrice float64
+	nodes, plannedNodes int
+	// waits are from the first launch to each pod's Ready, shortest first.
+	waits []time.Duration
+}
+
+func scaled(d time.Duration) time.Duration { return time.Duration(float64(d) / *timeScale) }
+
+func runHandoff(ctx context.Context, workload string, handoff bool) (result handoffResult, err error) {
+	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
+	defer cancel()
+	c, err := startOnEC2(ctx)
+	if err != nil {
+		return result, err
+	}
+	defer c.Stop()
+	random, boots := rand.New(rand.NewPCG(1, 1)), 0
+	c.Kubelets.OnBoot(func(sim.Instance) kubelet.Boot {
+		if boots++; boots == 3 {
+			return kubelet.Boot{Delay: kubelet.Forever}
+		}
+		return kubelet.Boot{Delay: scaled(30*time.Second + time.Duration(random.Int64N(int64(time.Minute))))}
+	})
+
+	pods, err := watchPods(ctx, c)
+	if err != nil {
+		return result, err
+	}
+	total, err := createWorkload(ctx, c, workload)
+	if err != nil {
+		return result, err
+	}
+	await := func(what string, times map[string]time.Time) error {
+		return c.Await(ctx, func() error {
+			n := pods.count(times)
+			return harness.Want(n == total, "%d of %d pods are %s", n, total, what)
+		})
+	}
+	if err := await("unschedulable", pods.unschedulable); err != nil {
+		return result, err
+	}
+	if _, err := c.StartPurlin(harness.PurlinOptions{Flags: []string{
+		fmt.Sprint("--handoff=", handoff), "--batch-idle=1s", "--batch-max=10s", "--disruption-interval=5s",
+		fmt.Sprint("--handoff-hold=", scaled(15*time.Second)), fmt.Sprint("--registration-timeout=", scaled(150*time.Second)),
+	}}); err != nil {
+		return result, err
+	}
+	if err := await("Ready", pods.ready); err != nil {
+		return result, fmt.Errorf("%w\n%s", err, c.Report())
+	}
+
+	for _, instance := range c.Cloud.LiveInstances() {
+		result.nodes++
+		result.price += instance.PricePerHour
+	}
+	result.waits = pods.waitsSince(c.Cloud.Calls("ec2:CreateFleet")[0].Time)
+
+	var decisions v1alpha1.DecisionList
+	if err := c.Client.List(ctx, &decisions); err != nil {
+		return result, err
+	}
+	for _, d := range decisions.Items {
+		if d.Spec.Kind == v1alpha1.DecisionLaunch && int(d.Spec.Totals.Pods) == total {
+			result.plannedPrice, result.plannedNodes = d.Spec.Price.Change, int(d.Spec.Totals.Nodes)
+			return result, nil
+		}
+	}
+	return result, errors.New("no Decision holds the whole plan")
+}
