@@ -164,7 +164,9 @@ func (c *Cloud) Region() string { return c.config.Region }
 // Env points an AWS SDK at this cloud and away from everything else: no metadata service, no files in the home folder.
 func (c *Cloud) Env() map[string]string {
 	return map[string]string{
-		"AWS_ENDPOINT_URL":            c.URL,
+		"AWS_ENDPOINT_URL": c.URL,
+		// The SDK makes its client for web identity credentials before it reads the variable above.
+		"AWS_ENDPOINT_URL_STS":        c.URL,
 		"AWS_REGION":                  c.config.Region,
 		"AWS_ACCESS_KEY_ID":           "simulated",
 		"AWS_SECRET_ACCESS_KEY":       "simulated",
