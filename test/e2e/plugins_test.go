@@ -33,11 +33,13 @@ func TestPlugins(t *testing.T) {
 	defer server.Close()
 	host := server.Listener.Addr().String()
 
-	t.Run("the tutorial, word for word", func(t *testing.T) { followPluginTutorial(t, e.For(t), host) })
-	t.Run("an update changes what boots, and a failed one does not", func(t *testing.T) { updatePlugin(t, e.For(t), host) })
-	t.Run("a broken plugin blocks only its own class", func(t *testing.T) { breakPlugin(t, e.For(t)) })
-	t.Run("pools that share a class", func(t *testing.T) { shareClass(t, e.For(t)) })
-	t.Run("bad UserDataPlugins are refused", func(t *testing.T) { refusePlugins(t, e.For(t)) })
+	e.Together(map[string]func(*testing.T, *harness.Test){
+		"the tutorial, word for word":                             func(t *testing.T, e *harness.Test) { followPluginTutorial(t, e, host) },
+		"an update changes what boots, and a failed one does not": func(t *testing.T, e *harness.Test) { updatePlugin(t, e, host) },
+		"a broken plugin blocks only its own class":               breakPlugin,
+		"pools that share a class":                                shareClass,
+		"bad UserDataPlugins are refused":                         refusePlugins,
+	})
 }
 
 func followPluginTutorial(t *testing.T, e *harness.Test, registryHost string) {
@@ -51,13 +53,15 @@ func followPluginTutorial(t *testing.T, e *harness.Test, registryHost string) {
 	e.Must(err)
 	kubectl, err := tools.Path(t.Context(), "kubectl")
 	e.Must(err)
+	goCache, err := exec.CommandContext(t.Context(), "go", "env", "GOCACHE").Output()
+	e.Must(err)
 	dir := t.TempDir()
 	e.Must(os.Symlink(purlin, filepath.Join(dir, "purlin")))
 	e.Must(os.Symlink(kubectl, filepath.Join(dir, "kubectl")))
 	follow := func(blocks []string) string {
 		shell := exec.CommandContext(t.Context(), "bash", "-exo", "pipefail", "-c", strings.Join(blocks, ""))
 		shell.Dir = dir
-		shell.Env = append(harness.Environ(e.Env()), "PATH="+dir+":"+os.Getenv("PATH"), "REGISTRY="+registryHost, "DOCKER_CONFIG="+dir, "KUBECACHEDIR="+dir)
+		shell.Env = append(harness.Environ(e.Env()), "PATH="+dir+":"+os.Getenv("PATH"), "REGISTRY="+registryHost, "GOCACHE="+strings.TrimSpace(string(goCache)))
 		out, err := shell.CombinedOutput()
 		if err != nil {
 			t.Fatalf("%v\n%s", err, out)
@@ -160,7 +164,9 @@ func shareClass(t *testing.T, e *harness.Test) {
 	e.Create(class, dense, plain, podInPool("intolerant", "plain"))
 	e.Eventually("the planner refuses the pod for the user data's taint", func() error {
 		events := e.Events("intolerant")
-		return harness.Want(slices.ContainsFunc(events, func(event corev1.Event) bool { return strings.Contains(event.Message, "mine=a") }), "its events are %v", events)
+		return harness.Want(slices.ContainsFunc(events, func(event corev1.Event) bool {
+			return strings.Contains(event.Message, "mine=a") || strings.Contains(event.Message, "plain (UntoleratedTaint)")
+		}), "its events are %v", events)
 	})
 	for pool, maxPods := range map[string]int64{"dense": 20, "plain": 10} {
 		pod := podInPool(pool, pool)

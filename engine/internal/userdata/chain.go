@@ -37,7 +37,7 @@ type chain struct {
 	sizes []string
 }
 
-func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Module) (*Result, error) {
+func render(ctx context.Context, in Input, modules []*plugins.Module, families runner) (*Result, error) {
 	request, err := firstRequest(in)
 	if err != nil {
 		return nil, err
@@ -57,7 +57,7 @@ func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Modu
 		result.Modules = with(result.Modules, map[string]string{reference.Name: modules[i].Digest()})
 	}
 	result.UserDigest = c.digest()
-	if err := r.finish(ctx, c); err != nil {
+	if err := c.finish(ctx, families); err != nil {
 		return nil, err
 	}
 	result.Text, result.Warnings = c.request.UserData, c.warnings
@@ -74,14 +74,10 @@ func (r *Renderer) render(ctx context.Context, in Input, modules []*plugins.Modu
 }
 
 // finish runs the family's plugin, if it has one.
-func (r *Renderer) finish(ctx context.Context, c *chain) error {
+func (c *chain) finish(ctx context.Context, families runner) error {
 	family, text := c.request.Node.Family, c.request.UserData
 	if family != customFamily {
-		module, err := r.families()
-		if err != nil {
-			return err
-		}
-		return c.run(ctx, "family "+family, module, nil)
+		return c.run(ctx, "family "+family, families, nil)
 	}
 	if !strings.Contains(text, v1alpha1.TaintUnregistered) && !strings.Contains(text, v1alpha1.TaintKarpenterUnregistered) {
 		c.warnings = append(c.warnings, fmt.Sprintf("family Custom: the user data does not name the taint %s:NoSchedule; unless kubelet registers with it, pods may land on a node before its labels and taints do", v1alpha1.TaintUnregistered))
@@ -89,7 +85,7 @@ func (r *Renderer) finish(ctx context.Context, c *chain) error {
 	return nil
 }
 
-func (c *chain) run(ctx context.Context, who string, module *plugins.Module, config json.RawMessage) error {
+func (c *chain) run(ctx context.Context, who string, module runner, config json.RawMessage) error {
 	c.request.Config = config
 	response, err := module.Run(ctx, c.request)
 	if err == nil && response.Error != "" {

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"golang.org/x/sync/singleflight"
@@ -15,6 +14,7 @@ import (
 
 	"purlin.dev/purlin/engine/internal/nodespec"
 	"purlin.dev/purlin/plugins"
+	"purlin.dev/purlin/plugins/sdk"
 )
 
 const (
@@ -42,7 +42,7 @@ type Options struct {
 // Renderer renders user data, and remembers it by input and module digests. It is safe for concurrent use.
 type Renderer struct {
 	source   Source
-	families func() (*plugins.Module, error)
+	families runner
 	cache    *lru.Cache
 	flights  singleflight.Group
 	now      func() time.Time
@@ -50,22 +50,16 @@ type Renderer struct {
 
 // NewRenderer loads nothing until it is needed.
 func NewRenderer(options Options) *Renderer {
-	r := &Renderer{source: options.Plugins, families: compiledFamilies, cache: lru.New(cacheSize), now: time.Now}
+	r := &Renderer{source: options.Plugins, families: newTieredFamilies(), cache: lru.New(cacheSize), now: time.Now}
 	if options.OneOff {
-		r.families = interpretedFamilies
+		r.families = oneOffFamilies{}
 	}
 	return r
 }
 
-// The built-in families never change, so a process loads them once.
-var (
-	compiledFamilies    = sync.OnceValues(func() (*plugins.Module, error) { return plugins.LoadFamilies(context.Background(), false) })
-	interpretedFamilies = sync.OnceValues(func() (*plugins.Module, error) { return plugins.LoadFamilies(context.Background(), true) })
-)
-
-// Warm compiles the built-in families, which takes seconds, so that the first render need not.
+// Warm loads the built-in families, so that the first render need not.
 func (r *Renderer) Warm() error {
-	_, err := r.families()
+	_, err := r.families.Run(context.Background(), sdk.Request{})
 	return err
 }
 
@@ -107,7 +101,7 @@ func (r *Renderer) renderOnce(ctx context.Context, in Input, modules []*plugins.
 		if known, ok := r.cached(key, modules); ok { // Another flight has just landed.
 			return known.result, known.err
 		}
-		result, err := r.render(context.WithoutCancel(ctx), in, modules)
+		result, err := render(context.WithoutCancel(ctx), in, modules, r.families)
 		known := outcome{result: result, err: err}
 		if err != nil {
 			known.modules = modules
@@ -126,12 +120,17 @@ func (r *Renderer) renderOnce(ctx context.Context, in Input, modules []*plugins.
 	}
 }
 
-// Declared gives what Render would declare. It runs nothing for a class with no user data and no plugins.
+// Declared gives what Render would declare, faster over many sizes of node.
+// It runs nothing for a class with no user data and no plugins.
 func (r *Renderer) Declared(ctx context.Context, in Input) (nodespec.Declared, error) {
 	if in.UserData == "" && len(in.Plugins) == 0 {
 		return nodespec.Declared{}, nil
 	}
-	result, err := r.Render(ctx, in)
+	modules, err := r.modules(ctx, in)
+	if err != nil {
+		return nodespec.Declared{}, err
+	}
+	result, err := render(ctx, in, modules, declaringFamilies{r})
 	if err != nil {
 		return nodespec.Declared{}, err
 	}
