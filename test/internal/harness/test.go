@@ -41,7 +41,7 @@ type Test struct {
 // New starts a cluster that ends with the test. A failed test prints the cluster's state and the end of Purlin's log.
 func New(t testing.TB, options Options) *Test {
 	t.Helper()
-	touchSources()
+	TouchSources()
 	cluster, err := Start(t.Context(), options)
 	if err != nil {
 		t.Fatal(err)
@@ -61,8 +61,8 @@ func New(t testing.TB, options Options) *Test {
 	return &Test{Cluster: cluster, t: t}
 }
 
-// touchSources makes "go test" see that its results depend on the binary's sources, which the tests do not import.
-var touchSources = sync.OnceFunc(func() {
+// TouchSources makes "go test" see that its results depend on the binary's sources, which the tests do not import.
+var TouchSources = sync.OnceFunc(func() {
 	root, _ := tools.Root()
 	for _, dir := range []string{"cmd", "engine", "plugins", "policies", "ui", "charts"} {
 		_ = filepath.WalkDir(filepath.Join(root, dir), func(string, fs.DirEntry, error) error { return nil })
@@ -306,11 +306,16 @@ func (e *Test) AwaitReady(object client.Object, status metav1.ConditionStatus, t
 		if !e.Get(object) {
 			return errors.New("it does not exist")
 		}
-		ready := meta.FindStatusCondition(conditions(object), v1alpha1.ConditionReady)
-		if ready == nil {
-			return errors.New("it has no Ready condition")
-		}
-		current := ready.ObservedGeneration == 0 || ready.ObservedGeneration == object.GetGeneration()
-		return Want(current && ready.Status == status && strings.Contains(ready.Message, text), "it has %s: %s", ready.Status, ready.Message)
+		return HasReady(object, status, text)
 	})
+}
+
+// HasReady is AwaitReady's check of an object that has already been read.
+func HasReady(object client.Object, status metav1.ConditionStatus, text string) error {
+	ready := meta.FindStatusCondition(conditions(object), v1alpha1.ConditionReady)
+	if ready == nil {
+		return fmt.Errorf("%s has no Ready condition", object.GetName())
+	}
+	current := ready.ObservedGeneration == 0 || ready.ObservedGeneration == object.GetGeneration()
+	return Want(current && ready.Status == status && strings.Contains(ready.Message, text), "%s has Ready=%s: %s", object.GetName(), ready.Status, ready.Message)
 }
