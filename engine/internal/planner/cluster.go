@@ -51,14 +51,13 @@ func (n *Node) label(key string) (string, bool) {
 	if value, ok := n.Labels[key]; ok {
 		return value, true
 	}
-	if key == keyNodeName && !n.Booting {
-		// Name is a NodeClaim's for Purlin's nodes, whose Node is called after its host.
-		if n.Pool == "" {
-			return n.Name, true
-		}
+	switch {
+	case key == keyNodeName && n.Pool != "":
+		// Name is the NodeClaim's, and the Node is called after its host.
 		return cmp.Or(n.Labels[corev1.LabelHostname], n.Name), true
-	}
-	if n.Booting {
+	case key == keyNodeName:
+		return n.Name, true
+	case n.Booting && n.Pool != "":
 		return labelOnceJoined(key)
 	}
 	for _, old := range []string{corev1.LabelFailureDomainBetaZone, corev1.LabelFailureDomainBetaRegion, corev1.LabelInstanceType} {
