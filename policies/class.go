@@ -3,50 +3,68 @@ package policies
 import (
 	"crypto/sha256"
 	"errors"
+	"fmt"
+	"reflect"
+	"slices"
 	"strings"
+	"sync"
 	"sync/atomic"
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
+
+	"purlin.dev/purlin/policies/internal/sandbox"
 )
 
-// Class is a placement policy applied to the pods that it cannot tell apart: those alike in what it reads, and those
-// that leave the same question about the offering once all that concerns the pod is evaluated. It is safe for
-// concurrent use.
+// Class is a policy with all of its input given but the offering: a placement policy for some alike pods, or a launch
+// policy for one fleet. It is safe for concurrent use.
 type Class struct {
-	policy   *Policy
-	sample   *Pod
-	verdicts memo[Verdict]
-	late     atomic.Pointer[rest]
+	policy  *Policy
+	key     key
+	context func() [][2]*ast.Term
+	settled sandbox.Settled
+	late    atomic.Pointer[rest]
 }
 
-// Placement returns the pod's class, or nil if the policy allows the pod every offering. Alike pods usually get the
-// same pointer. The class keeps the pod, which must not change afterwards.
+func (p *Policy) classOf(context any) *Class {
+	if reflect.TypeOf(context).Elem() != inputs[p.hook].context {
+		panic(fmt.Sprintf("a %s policy was asked another hook's question", p.hook))
+	}
+	return &Class{
+		policy:  p,
+		key:     sha256.Sum256(p.context.AppendKey(make([]byte, 0, 256), context)),
+		settled: sandbox.Settled{Rules: p.contextRules},
+		context: sync.OnceValue(func() [][2]*ast.Term { return p.context.Members(context) }),
+	}
+}
+
+// Placement returns the pod's class, or nil if the policy allows the pod every offering. Pods get the same pointer
+// when they are alike in what the policy reads, or leave the same question about the offering once all that concerns
+// the pod is evaluated. The class keeps the pod, which must not change afterwards.
 func (p *Policy) Placement(pod *Pod) *Class {
-	podKey := keyOf(pod, p.observed.Field("pod"))
-	class, ok := p.classes.get(podKey)
+	own := p.classOf(&podContext{pod})
+	class, ok := p.classes.get(own.key)
 	if !ok {
-		class = p.classify(pod)
-		p.classes.put(podKey, class)
+		class = p.classify(own)
+		p.classes.put(own.key, class)
 	}
 	return class
 }
 
 // classify uses partial evaluation only to sort pods. Denials always come from the policy as it was written.
-func (p *Policy) classify(pod *Pod) *Class {
-	class := &Class{policy: p, sample: pod}
-	if p.hook != Placement || !p.Reads("pod") || p.breaker.check() != nil {
-		return class
+func (p *Policy) classify(own *Class) *Class {
+	if !p.Reads("pod") || p.breaker.check() != nil {
+		return own
 	}
 	// Asking for a member lets OPA inline the rules, where asking for the set would keep them whole.
 	query := p.query
 	member := query.Body[0].Operand(0).Value.(ast.Ref).Append(ast.VarTerm("message"))
 	query.Body = ast.NewBody(ast.NewExpr(ast.NewTerm(member)))
 	unknown := ast.NewTerm(ast.InputRootRef.Append(ast.InternedTerm("offering")))
-	residual, err := query.Residual(p.inputTerm(&affinityInput{pod}), unknown)
+	residual, err := query.Residual(p.inputOf(own.context()...), unknown)
 	p.breaker.note(err)
 	if err != nil || !concernsOnlyOffering(residual) {
-		return class
+		return own
 	}
 	if residual == "" {
 		return nil
@@ -55,8 +73,8 @@ func (p *Policy) classify(pod *Pod) *Class {
 	if alike, ok := p.residuals.get(residualKey); ok {
 		return alike
 	}
-	p.residuals.put(residualKey, class)
-	return class
+	p.residuals.put(residualKey, own)
+	return own
 }
 
 // concernsOnlyOffering is false for a residual that still refers to the pod or to the policy's own rules, and so
@@ -66,22 +84,31 @@ func concernsOnlyOffering(residual string) bool {
 		!strings.Contains(residual, "data.purlin")
 }
 
-// Judge says whether the class's pods may use an offering. A nil Class allows all.
+// Judge gives the verdict on an offering. A nil Class allows all.
 func (c *Class) Judge(offering *Offering) (Verdict, error) {
 	if c == nil {
 		return Verdict{}, nil
 	}
-	offeringKey := keyOf(offering, c.policy.observed.Field("offering"))
-	if verdict, ok := c.verdicts.get(offeringKey); ok {
+	p, verdictKey := c.policy, c.key
+	if p.subject != nil {
+		var buffer [128]byte
+		verdictKey = sha256.Sum256(p.subject.AppendKey(append(buffer[:0], c.key[:]...), offering))
+	}
+	if verdict, ok := p.verdicts.get(verdictKey); ok {
 		return verdict, nil
 	}
 	// A class that is too slow rests by itself, before it trips the breaker that all classes share.
 	if err := c.late.Load().check(); err != nil {
 		return Verdict{}, err
 	}
-	verdict, err := c.policy.evaluate(Placement, &placementInput{c.sample, offering})
+	members := c.context()
+	if p.subject != nil {
+		subject := ast.Item(ast.InternedTerm(inputs[p.hook].subject), ast.ObjectTerm(p.subject.Members(offering)...))
+		members = append(slices.Clip(members), subject)
+	}
+	verdict, err := p.evaluate(p.inputOf(members...), &c.settled)
 	if err == nil {
-		c.verdicts.put(offeringKey, verdict)
+		p.verdicts.put(verdictKey, verdict)
 	} else if errors.Is(err, ErrDeadline) {
 		c.late.Store(&rest{err, time.Now().Add(restPeriod)})
 	}

@@ -26,13 +26,6 @@ type Source struct {
 	Rego string
 }
 
-var inputTypes = map[Hook]reflect.Type{
-	Placement:  reflect.TypeFor[placementInput](),
-	Affinity:   reflect.TypeFor[affinityInput](),
-	Launch:     reflect.TypeFor[launchInput](),
-	Disruption: reflect.TypeFor[disruptionInput](),
-}
-
 // Compile compiles one Rego v1 module, alone. Params is the JSON object that it sees as input.params, and may be
 // empty. The error is a Faults.
 func Compile(source Source, params []byte) (*Policy, error) {
@@ -63,7 +56,11 @@ func Compile(source Source, params []byte) (*Policy, error) {
 		rule := ast.NewTerm(module.Package.Path.Append(ast.StringTerm(name)))
 		p.query.Body.Append(ast.Equality.Expr(rule, ast.VarTerm(name)))
 	}
-	p.observed = reads.Find(compiler, module, p.constant)
+	p.query.Settled = []*sandbox.Settled{{Rules: reads.Confined(compiler, module, "params")}}
+	if inputs[hook].subject != "" {
+		p.contextRules = reads.Confined(compiler, module, "params", "pod", "reason", "fleet")
+	}
+	p.observe(reads.Find(compiler, module, p.constant))
 	return p, nil
 }
 
@@ -86,7 +83,7 @@ func parse(source Source) (*ast.Module, Faults) {
 
 func hookOf(file string, module *ast.Module) (Hook, Faults) {
 	name := strings.TrimPrefix(module.Package.Path.String(), "data.")
-	if hook, ok := strings.CutPrefix(name, "purlin."); ok && inputTypes[Hook(hook)] != nil {
+	if hook, ok := strings.CutPrefix(name, "purlin."); ok && inputs[Hook(hook)].context != nil {
 		return Hook(hook), nil
 	}
 	return "", Faults{faultAt(file, module.Package.Location,
@@ -101,8 +98,12 @@ func schemaOf(hook Hook, rego string) *ast.SchemaSet {
 			unused = append(unused, name)
 		}
 	}
-	schema := document.Schema(inputTypes[hook], unused...)
-	schema["properties"].(map[string]any)["params"] = map[string]any{"type": "object"}
+	schema := document.Schema(inputs[hook].context, unused...)
+	properties := schema["properties"].(map[string]any)
+	properties["params"] = map[string]any{"type": "object"}
+	if subject := inputs[hook].subject; subject != "" {
+		properties[subject] = document.Schema(reflect.TypeFor[Offering]())
+	}
 	set := ast.NewSchemaSet()
 	set.Put(ast.SchemaRootRef, schema)
 	return set

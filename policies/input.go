@@ -1,6 +1,8 @@
 package policies
 
 import (
+	"reflect"
+
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
@@ -116,21 +118,26 @@ type Verdict struct {
 	Add []Rule
 }
 
-// Each hook's input document but for params, from which its schema is derived.
+// inputs describes each hook's input document, but for params: the fields of context, and an Offering named subject.
+var inputs = map[Hook]struct {
+	context reflect.Type
+	subject string
+}{
+	Placement:  {reflect.TypeFor[podContext](), "offering"},
+	Affinity:   {reflect.TypeFor[podContext](), ""},
+	Launch:     {reflect.TypeFor[launchContext](), "node"},
+	Disruption: {reflect.TypeFor[disruptionContext](), ""},
+}
+
 type (
-	placementInput struct {
-		Pod      *Pod      `json:"pod"`
-		Offering *Offering `json:"offering"`
-	}
-	affinityInput struct {
+	podContext struct {
 		Pod *Pod `json:"pod"`
 	}
-	launchInput struct {
-		Node   *Offering `json:"node"`
-		Reason string    `json:"reason"`
-		Fleet  *Fleet    `json:"fleet"`
+	launchContext struct {
+		Reason string `json:"reason"`
+		Fleet  *Fleet `json:"fleet"`
 	}
-	disruptionInput struct {
+	disruptionContext struct {
 		Node   *Node  `json:"node"`
 		Pods   []Pod  `json:"pods"`
 		Reason string `json:"reason"`

@@ -3,20 +3,13 @@ package policies
 import (
 	"crypto/sha256"
 	"sync"
-
-	"purlin.dev/purlin/policies/internal/document"
-	"purlin.dev/purlin/policies/internal/reads"
 )
 
 // key stands for the observed part of an input. It is a hash because annotations can run to hundreds of KiB.
 type key [sha256.Size]byte
 
-func keyOf(value any, observed *reads.Tree) key {
-	return sha256.Sum256(document.AppendKey(make([]byte, 0, 256), value, observed))
-}
-
 // memoGeneration is the number of entries after which a memo drops those that it has not used lately.
-const memoGeneration = 8192
+const memoGeneration = 32768
 
 // memo is a bounded map that is safe for concurrent use. Its zero value is empty.
 type memo[V any] struct {

@@ -8,7 +8,8 @@ package policies
 //go:generate go test -run TestLibraryManifestsHoldTheirRego -update
 
 import (
-	"fmt"
+	"reflect"
+	"slices"
 	"time"
 
 	"github.com/open-policy-agent/opa/v1/ast"
@@ -27,13 +28,18 @@ const (
 )
 
 // Policy is a compiled module with its parameters. It is safe for concurrent use.
-// Of the four methods named after hooks, only that of the policy's own hook may be called.
+// Of the four methods named after hooks, only that of its own hook may be called.
 type Policy struct {
-	hook     Hook
-	params   *ast.Term
-	query    sandbox.Query
+	hook    Hook
+	params  *ast.Term
+	query   sandbox.Query
+	breaker breaker
+
 	observed *reads.Tree
-	breaker  breaker
+	// The input is in two parts: subject is the offering or node that a Class judges, and context is the rest.
+	context, subject *document.View
+	// contextRules do not depend on the subject, so a Class evaluates them once.
+	contextRules map[ast.String]bool
 
 	verdicts           memo[Verdict]
 	classes, residuals memo[*Class]
@@ -63,40 +69,35 @@ func (p *Policy) UnreadParams() (names []string) {
 
 // Affinity says whether a node may be launched for a pod, and which rules are added to the pod.
 func (p *Policy) Affinity(pod *Pod) (Verdict, error) {
-	return p.remembered(Affinity, &affinityInput{pod})
+	return p.classOf(&podContext{pod}).Judge(nil)
 }
 
-// Launch says whether a node may be added to a fleet.
-func (p *Policy) Launch(node *Offering, reason string, fleet *Fleet) (Verdict, error) {
-	return p.remembered(Launch, &launchInput{node, reason, fleet})
+// Launch returns the policy as it applies to one fleet. The class keeps the fleet, which must not change afterwards.
+func (p *Policy) Launch(reason string, fleet *Fleet) *Class {
+	return p.classOf(&launchContext{reason, fleet})
 }
 
 // Disruption says whether a node may be removed voluntarily. The policy sees now in nanoseconds since the Unix epoch,
 // which is what Rego's time functions take.
 func (p *Policy) Disruption(node *Node, pods []Pod, reason string, now time.Time) (Verdict, error) {
-	return p.remembered(Disruption, &disruptionInput{node, pods, reason, now.UnixNano()})
+	return p.classOf(&disruptionContext{node, pods, reason, now.UnixNano()}).Judge(nil)
 }
 
-func (p *Policy) remembered(hook Hook, input any) (Verdict, error) {
-	key := keyOf(input, p.observed)
-	if verdict, ok := p.verdicts.get(key); ok && hook == p.hook {
-		return verdict, nil
+func (p *Policy) observe(observed *reads.Tree) {
+	input := inputs[p.hook]
+	p.observed, p.context = observed, document.NewView(input.context, observed)
+	if part := observed.Field(input.subject); input.subject != "" && part != nil {
+		p.subject = document.NewView(reflect.TypeFor[Offering](), part)
 	}
-	verdict, err := p.evaluate(hook, input)
-	if err == nil {
-		p.verdicts.put(key, verdict)
-	}
-	return verdict, err
 }
 
-func (p *Policy) evaluate(hook Hook, input any) (verdict Verdict, err error) {
-	if hook != p.hook {
-		return Verdict{}, fmt.Errorf("a %s policy was asked for a %s verdict", p.hook, hook)
-	}
+func (p *Policy) evaluate(input *ast.Term, settled *sandbox.Settled) (verdict Verdict, err error) {
 	if err := p.breaker.check(); err != nil {
 		return Verdict{}, err
 	}
-	result, err := p.query.Run(p.inputTerm(input))
+	query := p.query
+	query.Settled = append(slices.Clip(query.Settled), settled)
+	result, err := query.Run(input)
 	p.breaker.note(err)
 	if err != nil {
 		return Verdict{}, err
@@ -114,18 +115,20 @@ func (p *Policy) evaluate(hook Hook, input any) (verdict Verdict, err error) {
 	return verdict, nil
 }
 
-func (p *Policy) inputTerm(input any) *ast.Term {
-	term := document.Term(input, p.observed)
-	term.Value.(ast.Object).Insert(ast.InternedTerm("params"), p.params)
-	return term
+// inputOf returns the input document with some members beside params.
+func (p *Policy) inputOf(members ...[2]*ast.Term) *ast.Term {
+	return ast.ObjectTerm(append(slices.Clip(members), ast.Item(ast.InternedTerm("params"), p.params))...)
 }
 
-// constant evaluates a reference that depends on the parameters alone. It returns nil for an undefined one.
+// constant evaluates a reference that depends on the parameters alone. It returns nil if that gives no value.
 func (p *Policy) constant(ref ast.Ref) ast.Value {
+	if p.breaker.check() != nil {
+		return nil
+	}
 	query := p.query
 	query.Body = ast.NewBody(ast.Equality.Expr(ast.NewTerm(ref), ast.VarTerm("value")))
-	result, err := query.Run(p.inputTerm(struct{}{}))
-	if err != nil || result == nil {
+	result, err := query.Run(p.inputOf())
+	if p.breaker.note(err); err != nil || result == nil {
 		return nil
 	}
 	return result["value"].Value

@@ -25,32 +25,34 @@ func mustCompile(t testing.TB, hook Hook, rules, params string) *Policy {
 
 // placementRules use the input in every way that the search for what a policy reads treats differently.
 var placementRules = map[string]string{
-	"plain paths":       `deny contains "no" if { input.pod.labels.tier == "db"; input.offering.capacityType == "spot" }`,
-	"negation":          `deny contains "no" if { not input.pod.labels.tier; not input.offering.labels.rack == "a" }`,
-	"alias":             `deny contains "no" if { p := input.pod; l := p.labels; l.tier == "db"; o := input.offering; o.vcpu > 2 }`,
-	"alias used whole":  `deny contains "no" if { l := input.pod.labels; l.tier; count(l) > 1; input.offering.vcpu > 2 }`,
-	"alias in head":     `own := l if l := input.pod.labels` + "\n" + `deny contains own.team if input.offering.vcpu > 2`,
-	"alias that exists": `deny contains "no" if { _ := input.pod.affinity.nodeAffinity; input.offering.vcpu > 2 }`,
-	"comparison":        `deny contains "no" if { x := {"tier": "db"}; x = input.pod.labels; input.offering.vcpu > 2 }`,
-	"object.get":        `deny contains object.get(input.pod.labels, "team", input.pod.namespace) if input.offering.vcpu > 2`,
-	"object.get path":   `deny contains object.get(input, ["pod", "labels", "team"], "none") if input.offering.vcpu > 2`,
-	"key from params":   `deny contains input.pod.labels[input.params.key] if input.offering.vcpu > 2`,
-	"key from rule":     `key := object.get(input.params, "key", "x")` + "\n" + `deny contains input.pod.labels[key] if input.offering.vcpu > 2`,
-	"key from input":    `key := input.pod.namespace` + "\n" + `deny contains input.pod.labels[key] if input.offering.vcpu > 2`,
-	"key by iteration":  `deny contains k if { some k in input.params.keys; input.pod.labels[k] == input.offering.labels.rack }`,
-	"any key":           `deny contains k if { input.pod.labels[k] == input.offering.labels[_] }`,
-	"function":          `big(o) if o.vcpu > 2` + "\n" + `deny contains input.pod.namespace if big(input.offering)`,
-	"import":            `import input.pod as p` + "\n" + `deny contains p.namespace if input.offering.vcpu > 2`,
-	"bare input":        `deny contains "no" if { i := input; i.pod.labels.tier == "db"; i.offering.vcpu > 2 }`,
-	"walk":              `deny contains "no" if { walk(input, [_, "a"]) }`,
-	"with":              `value := input.pod.labels[input.params.key]` + "\n" + `deny contains v if { input.offering.vcpu > 2; v := value with input.params.key as "tier" }`,
-	"comprehension":     `deny contains "no" if count([k | some k, v in input.pod.labels; v == input.offering.labels.rack]) > 0`,
-	"rule in closure":   `team := input.pod.labels.team` + "\n" + `deny contains "no" if count([1 | input.offering.labels.rack == team]) > 0`,
-	"every":             `deny contains "no" if { every v in input.offering.labels { v == input.pod.labels.team } }`,
-	"default":           "default ok := false\n" + `ok if input.pod.labels.team == input.offering.labels.rack` + "\n" + `deny contains "no" if not ok`,
-	"else":              `limit := 2 if { input.pod.labels.tier == "db"; input.offering.capacityType == "spot" } else := 8` + "\n" + `deny contains "no" if input.offering.vcpu > limit`,
-	"template":          `deny contains $"{input.pod.labels.team} on {input.offering.vcpu}" if input.offering.capacityType == "spot"`,
-	"price":             `deny contains "no" if input.offering.pricePerHour * 1000 > input.pod.requests.cpuMillis`,
+	"plain paths":        `deny contains "no" if { input.pod.labels.tier == "db"; input.offering.capacityType == "spot" }`,
+	"negation":           `deny contains "no" if { not input.pod.labels.tier; not input.offering.labels.rack == "a" }`,
+	"alias":              `deny contains "no" if { p := input.pod; l := p.labels; l.tier == "db"; o := input.offering; o.vcpu > 2 }`,
+	"alias used whole":   `deny contains "no" if { l := input.pod.labels; l.tier; count(l) > 1; input.offering.vcpu > 2 }`,
+	"alias in head":      `own := l if l := input.pod.labels` + "\n" + `deny contains own.team if input.offering.vcpu > 2`,
+	"alias that exists":  `deny contains "no" if { _ := input.pod.affinity.nodeAffinity; input.offering.vcpu > 2 }`,
+	"comparison":         `deny contains "no" if { x := {"tier": "db"}; x = input.pod.labels; input.offering.vcpu > 2 }`,
+	"object.get":         `deny contains object.get(input.pod.labels, "team", input.pod.namespace) if input.offering.vcpu > 2`,
+	"object.get path":    `deny contains object.get(input, ["pod", "labels", "team"], "none") if input.offering.vcpu > 2`,
+	"key from params":    `deny contains input.pod.labels[input.params.key] if input.offering.vcpu > 2`,
+	"key from rule":      `key := object.get(input.params, "key", "x")` + "\n" + `deny contains input.pod.labels[key] if input.offering.vcpu > 2`,
+	"key from input":     `key := input.pod.namespace` + "\n" + `deny contains input.pod.labels[key] if input.offering.vcpu > 2`,
+	"key by iteration":   `deny contains k if { some k in input.params.keys; input.pod.labels[k] == input.offering.labels.rack }`,
+	"any key":            `deny contains k if { input.pod.labels[k] == input.offering.labels[_] }`,
+	"function":           `big(o) if o.vcpu > 2` + "\n" + `deny contains input.pod.namespace if big(input.offering)`,
+	"import":             `import input.pod as p` + "\n" + `deny contains p.namespace if input.offering.vcpu > 2`,
+	"bare input":         `deny contains "no" if { i := input; i.pod.labels.tier == "db"; i.offering.vcpu > 2 }`,
+	"walk":               `deny contains "no" if { walk(input, [_, "a"]) }`,
+	"with":               `value := input.pod.labels[input.params.key]` + "\n" + `deny contains v if { input.offering.vcpu > 2; v := value with input.params.key as "tier" }`,
+	"comprehension":      `deny contains "no" if count([k | some k, v in input.pod.labels; v == input.offering.labels.rack]) > 0`,
+	"rule in closure":    `team := input.pod.labels.team` + "\n" + `deny contains "no" if count([1 | input.offering.labels.rack == team]) > 0`,
+	"every":              `deny contains "no" if { every v in input.offering.labels { v == input.pod.labels.team } }`,
+	"default":            "default ok := false\n" + `ok if input.pod.labels.team == input.offering.labels.rack` + "\n" + `deny contains "no" if not ok`,
+	"else":               `limit := 2 if { input.pod.labels.tier == "db"; input.offering.capacityType == "spot" } else := 8` + "\n" + `deny contains "no" if input.offering.vcpu > limit`,
+	"template":           `deny contains $"{input.pod.labels.team} on {input.offering.vcpu}" if input.offering.capacityType == "spot"`,
+	"constant rules":     `limit := count(input.params.keys)` + "\n" + `twice := limit * 2` + "\n" + `deny contains "no" if input.offering.vcpu > twice`,
+	"rules of each kind": `tier := input.pod.labels.tier` + "\n" + `size := input.offering.vcpu if tier` + "\n" + `deny contains tier if size > 2`,
+	"price":              `deny contains "no" if input.offering.pricePerHour * 1000 > input.pod.requests.cpuMillis`,
 }
 
 func randomInput(rng *rand.Rand) (*Pod, *Offering) {
@@ -78,11 +80,12 @@ func TestRememberedVerdictsEqualThoseOnTheWholeInput(t *testing.T) {
 	for name, rules := range placementRules {
 		t.Run(name, func(t *testing.T) {
 			policy, plain := mustCompile(t, Placement, rules, params), mustCompile(t, Placement, rules, params)
-			plain.observed = &reads.Tree{Whole: true}
+			plain.observe(&reads.Tree{Whole: true})
+			plain.query.Settled, plain.contextRules = nil, nil
 			rng, outcomes := rand.New(rand.NewPCG(1, 2)), map[string]bool{}
 			for range 300 {
 				pod, offering := randomInput(rng)
-				want, err := plain.evaluate(Placement, &placementInput{pod, offering})
+				want, err := plain.classOf(&podContext{pod}).Judge(offering)
 				if err != nil {
 					t.Fatal(err)
 				}
@@ -133,6 +136,15 @@ func TestErrorsAreReportedAndNeverRemembered(t *testing.T) {
 	}
 }
 
+func TestARuleThatFailedIsNotSettled(t *testing.T) {
+	class := mustCompile(t, Launch, "default limit := 1\nlimit := to_number(input.reason)\ndeny contains 1 if input.node.vcpu > limit", "").Launch("x", &Fleet{})
+	for vcpu := range int64(2) {
+		if _, err := class.Judge(&Offering{VCPU: vcpu}); err == nil {
+			t.Errorf("evaluation %d hid the error", vcpu+1)
+		}
+	}
+}
+
 func TestASlowPolicyIsStoppedAndThenRests(t *testing.T) {
 	policy := mustCompile(t, Launch, `deny contains "no" if {
 		input.reason == "slow"
@@ -140,7 +152,7 @@ func TestASlowPolicyIsStoppedAndThenRests(t *testing.T) {
 		a + b + c + d < 0
 	}`, `{"n": [`+strings.Repeat("1,", 999)+`1]}`)
 	ask := func(reason string) error {
-		_, err := policy.Launch(&Offering{}, reason, &Fleet{})
+		_, err := policy.Launch(reason, &Fleet{}).Judge(&Offering{})
 		return err
 	}
 	if err := ask("known"); err != nil {
@@ -182,7 +194,7 @@ func TestEachHookSeesItsWholeInput(t *testing.T) {
 		mustCompile(t, Placement, show, `{"a": 1}`).Placement(&Pod{}).Judge(&Offering{}))
 	check(`{"params":{},"pod":` + pod + `}`)(mustCompile(t, Affinity, show, "").Affinity(&Pod{}))
 	check(`{"fleet":{"nodes":0,"pools":{"a":{"nodes":1,"pricePerHour":0,"vcpu":0}},"pricePerHour":0.3,"vcpu":0},"node":{` + offering + rest + `,"params":{},"reason":"Why"}`)(
-		mustCompile(t, Launch, show, "null").Launch(&Offering{}, "Why", &Fleet{Totals{PricePerHour: tenth + 0.2}, map[string]Totals{"a": {Nodes: 1}}}))
+		mustCompile(t, Launch, show, "null").Launch("Why", &Fleet{Totals{PricePerHour: tenth + 0.2}, map[string]Totals{"a": {Nodes: 1}}}).Judge(&Offering{}))
 	check(`{"node":{"ageSeconds":0,"annotations":{},` + offering + `"name":"n",` + rest + `,"now":2000000000,"params":{},"pods":[` + pod + `],"reason":"Empty"}`)(
 		mustCompile(t, Disruption, show, "").Disruption(&Node{Name: "n"}, []Pod{{}}, "Empty", time.Unix(2, 0)))
 }
@@ -217,7 +229,7 @@ func BenchmarkNewVerdict(b *testing.B) {
 	fleet := &Fleet{}
 	for b.Loop() {
 		fleet.PricePerHour += 0.096
-		if _, err := policy.Launch(&Offering{PricePerHour: 0.096}, "", fleet); err != nil {
+		if _, err := policy.Launch("", fleet).Judge(&Offering{PricePerHour: 0.096}); err != nil {
 			b.Fatal(err)
 		}
 	}

@@ -16,15 +16,19 @@ spec:
 
     pool_caps := object.get(input.params, "pools", {})
 
-    # The allowance is for rounding in the sum, so that a fleet may cost exactly its cap.
-    over(spent, cap) if spent + input.node.pricePerHour > cap + 0.000001
+    # The allowance is for rounding, so that a fleet may cost exactly its cap.
+    left(cap, spent) := (cap + 0.000001) - spent
 
-    deny contains sprintf("the fleet would cost more than its cap of $%v an hour", [fleet_cap]) if {
-      over(input.fleet.pricePerHour, fleet_cap)
-    }
+    # Rules that do not read input.node are evaluated once for each fleet.
+    fleet_left := left(fleet_cap, input.fleet.pricePerHour)
 
-    deny contains sprintf("pool %s would cost more than its cap of $%v an hour", [pool, cap]) if {
-      some pool, cap in pool_caps
-      pool == input.node.pool
-      over(input.fleet.pools[pool].pricePerHour, to_number(cap))
+    pools_left := {pool: left(to_number(cap), input.fleet.pools[pool].pricePerHour) | some pool, cap in pool_caps}
+
+    fleet_message := sprintf("the fleet would cost more than its cap of $%v an hour", [fleet_cap])
+
+    deny contains fleet_message if input.node.pricePerHour > fleet_left
+
+    deny contains sprintf("pool %s would cost more than its cap of $%v an hour", [pool, pool_caps[pool]]) if {
+      pool := input.node.pool
+      pools_left[pool] < input.node.pricePerHour
     }

@@ -1,16 +1,15 @@
-# Keeps stateful pods off spot: those of StatefulSets, those with persistent volumes, and those with given labels.
+# Keeps stateful pods off spot: those of StatefulSets, those with persistent volumes, and those with a given label.
 package purlin.placement
 
-stateful_labels := object.get(input.params, "labels", {"tier": "db"})
+label := object.get(input.params, "label", "tier")
+
+values := object.get(input.params, "values", ["db"])
 
 stateful if input.pod.owner.kind == "StatefulSet"
 
 stateful if input.pod.hasPersistentVolumes
 
-stateful if {
-	some key, value in stateful_labels
-	input.pod.labels[key] == value
-}
+stateful if input.pod.labels[label] in values
 
 deny contains "stateful pods stay off spot" if {
 	stateful

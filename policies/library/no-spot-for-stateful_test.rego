@@ -12,9 +12,9 @@ test_pods_with_volumes_stay_off_spot if denied({"hasPersistentVolumes": true}, "
 
 test_databases_stay_off_spot if denied({"labels": {"tier": "db"}}, "spot", {})
 
-test_given_labels_replace_the_default if {
-	denied({"labels": {"app": "kafka"}}, "spot", {"labels": {"app": "kafka"}})
-	not denied({"labels": {"tier": "db"}}, "spot", {"labels": {"app": "kafka"}})
+test_a_given_label_replaces_the_default if {
+	denied({"labels": {"app": "kafka"}}, "spot", {"label": "app", "values": ["kafka"]})
+	not denied({"labels": {"tier": "db"}}, "spot", {"label": "app", "values": ["kafka"]})
 }
 
 test_stateful_pods_may_use_on_demand if not denied({"hasPersistentVolumes": true}, "on-demand", {})

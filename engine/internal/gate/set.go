@@ -4,6 +4,7 @@ package gate
 
 import (
 	"cmp"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -25,6 +26,7 @@ type Set struct {
 	mu         sync.Mutex
 	placements map[placement]*placement
 	counted    map[*Policy]bool
+	lastLaunch launchQuestion
 }
 
 var _ planner.Policies = (*Set)(nil)
@@ -143,12 +145,39 @@ func (s *Set) GatesLaunches() bool { return len(s.hook(policies.Launch)) > 0 }
 // Launch judges one more node on top of a fleet.
 func (s *Set) Launch(node *planner.Offering, reason string, fleet planner.Fleet) []planner.Denial {
 	var denials []planner.Denial
-	for _, policy := range s.hook(policies.Launch) {
-		input := offeringInput(node, policy.compiled.Reads("node", "labels"))
-		verdict, err := policy.compiled.Launch(input, reason, fleetInput(fleet, node.Pool))
+	for i, class := range s.launchClasses(node.Pool, reason, fleet) {
+		policy := s.hook(policies.Launch)[i]
+		verdict, err := class.Judge(offeringInput(node, policy.compiled.Reads("node", "labels")))
 		denials = append(denials, s.judged(policy, verdict, err)...)
 	}
 	return denials
+}
+
+// launchQuestion is the launch policies as they apply to one fleet. The planner asks about many nodes for each.
+type launchQuestion struct {
+	reason  string
+	fleet   planner.Fleet
+	classes map[string][]*policies.Class // by the node's pool
+}
+
+func (s *Set) launchClasses(pool, reason string, fleet planner.Fleet) []*policies.Class {
+	if !s.GatesLaunches() {
+		return nil
+	}
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	last := &s.lastLaunch
+	if last.classes == nil || last.reason != reason || last.fleet.FleetTotals != fleet.FleetTotals || !maps.Equal(last.fleet.Pools, fleet.Pools) {
+		fleet.Pools = maps.Clone(fleet.Pools)
+		*last = launchQuestion{reason, fleet, map[string][]*policies.Class{}}
+	}
+	if last.classes[pool] == nil {
+		input := fleetInput(fleet, pool)
+		for _, policy := range s.hook(policies.Launch) {
+			last.classes[pool] = append(last.classes[pool], policy.compiled.Launch(reason, input))
+		}
+	}
+	return last.classes[pool]
 }
 
 // Removal is a node that Purlin would remove of its own accord. Interruptions and deletions are never put to policies.

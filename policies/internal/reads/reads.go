@@ -47,12 +47,7 @@ type Evaluate func(ast.Ref) ast.Value
 // Find returns what the module's rules observe. Keys that come from parameters, as in
 // input.pod.labels[input.params.key], are resolved with evaluate.
 func Find(compiler *ast.Compiler, module *ast.Module, evaluate Evaluate) *Tree {
-	f := &finder{compiler: compiler, evaluate: evaluate, root: &Tree{}}
-	// "with" can replace the parameters, or object.get itself, so only literal paths are trusted beside it.
-	ast.WalkWiths(module, func(*ast.With) bool {
-		f.literal = true
-		return true
-	})
+	f := &finder{compiler: compiler, evaluate: evaluate, root: &Tree{}, literal: usesWith(module)}
 	for _, rule := range module.Rules {
 		f.seen, f.aliases, f.constants = ast.NewVarSet(), map[ast.Var][]string{}, map[ast.Var]ast.Ref{}
 		f.walk(rule.Head.Reference)
@@ -61,13 +56,37 @@ func Find(compiler *ast.Compiler, module *ast.Module, evaluate Evaluate) *Tree {
 	return f.root
 }
 
+// Confined returns the names of the module's single-valued rules that depend on no part of the input but some fields.
+func Confined(compiler *ast.Compiler, module *ast.Module, fields ...string) map[ast.String]bool {
+	if usesWith(module) {
+		return nil
+	}
+	names := map[ast.String]bool{}
+	for _, rule := range module.Rules {
+		single := rule.Head.RuleKind() == ast.SingleValue && len(rule.Head.Ref()) == 1 && len(rule.Head.Args) == 0
+		if ref := module.Package.Path.Extend(rule.Head.Ref()); single && confined(compiler, ref, fields...) {
+			names[ast.String(rule.Head.Ref()[0].String())] = true
+		}
+	}
+	return names
+}
+
+// usesWith matters because "with" can replace the parameters, or object.get itself.
+func usesWith(module *ast.Module) (found bool) {
+	ast.WalkWiths(module, func(*ast.With) bool {
+		found = true
+		return true
+	})
+	return found
+}
+
 // finder walks one rule at a time. The compiler has put each body in evaluation order, so the first mention of a
 // variable is the one that binds it.
 type finder struct {
 	compiler *ast.Compiler
 	evaluate Evaluate
 	root     *Tree
-	literal  bool
+	literal  bool // only literal paths are trusted
 
 	seen      ast.VarSet
 	aliases   map[ast.Var][]string // variables bound to a path of the input
@@ -112,7 +131,7 @@ func (f *finder) binding(expr *ast.Expr) bool {
 	if !isVar || !isRef || !variable.IsGenerated() || f.seen.Contains(variable) {
 		return false
 	}
-	if ref.IsGround() && f.fixed(ref) {
+	if ref.IsGround() && confined(f.compiler, ref, "params") {
 		f.constants[variable] = ref
 	}
 	path, exact, ok := f.resolve(ref)
@@ -167,23 +186,29 @@ func (f *finder) key(term *ast.Term) (string, bool) {
 	return string(key), ok
 }
 
-// fixed reports whether a reference into input or data depends on nothing but the parameters.
-// It ends because the compiler refuses recursion.
-func (f *finder) fixed(ref ast.Ref) bool {
-	if ref.HasPrefix(ast.InputRootRef) {
-		return len(ref) > 1 && ref[1].Value.Compare(ast.String("params")) == 0
-	}
-	if !ref.HasPrefix(ast.DefaultRootRef) {
-		return false
-	}
-	fixed := true
-	for _, rule := range f.compiler.GetRulesDynamicWithOpts(ref, ast.RulesOptions{}) {
-		ast.WalkRefs(rule, func(used ast.Ref) bool {
-			if used.HasPrefix(ast.InputRootRef) || used.HasPrefix(ast.DefaultRootRef) {
-				fixed = fixed && f.fixed(used)
+// confined reports whether a reference into input or data depends on nothing but some fields of the input.
+func confined(compiler *ast.Compiler, ref ast.Ref, fields ...string) bool {
+	visited := map[*ast.Rule]bool{}
+	var within func(ast.Ref) bool
+	within = func(ref ast.Ref) bool {
+		if ref.HasPrefix(ast.InputRootRef) {
+			return len(ref) > 1 && slices.ContainsFunc(fields, func(field string) bool { return ref[1].Value.Compare(ast.String(field)) == 0 })
+		}
+		all := true
+		for _, rule := range compiler.GetRulesDynamicWithOpts(ref, ast.RulesOptions{}) {
+			if !visited[rule] {
+				visited[rule] = true
+				ast.WalkRefs(rule, func(used ast.Ref) bool {
+					all = all && (!isRooted(used) || within(used))
+					return !all
+				})
 			}
-			return !fixed
-		})
+		}
+		return all
 	}
-	return fixed
+	return isRooted(ref) && within(ref)
+}
+
+func isRooted(ref ast.Ref) bool {
+	return ref.HasPrefix(ast.InputRootRef) || ref.HasPrefix(ast.DefaultRootRef)
 }

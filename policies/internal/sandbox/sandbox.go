@@ -61,6 +61,7 @@ type Query struct {
 	Compiler *ast.Compiler
 	Body     ast.Body
 	Deadline time.Duration
+	Settled  []*Settled
 }
 
 // Run returns the bindings of the query's first result, or nil if it is undefined.
@@ -107,9 +108,14 @@ func (q Query) guarded(input *ast.Term, run func(context.Context, *topdown.Query
 			err = fmt.Errorf("the evaluator failed: %v", r)
 		}
 	}()
+	cache := &ruleCache{VirtualCache: topdown.NewVirtualCache(), settled: q.Settled}
 	// Without strict errors a failing builtin leaves its deny rule undefined, which would allow.
 	err = run(ctx, topdown.NewQuery(q.Body).WithCompiler(q.Compiler).WithStore(store).WithTransaction(txn).
-		WithInput(input).WithCancel(cancel).WithStrictBuiltinErrors(true).WithMetrics(metrics.NoOp()))
+		WithInput(input).WithCancel(cancel).WithStrictBuiltinErrors(true).WithMetrics(metrics.NoOp()).
+		WithVirtualCache(cache))
+	if err == nil {
+		cache.keep()
+	}
 	if topdown.IsCancel(err) {
 		return fmt.Errorf("%w of %s", ErrDeadline, q.Deadline)
 	}
