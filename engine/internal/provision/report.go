@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -52,6 +53,7 @@ func (r *reporter) plan(view *cluster.View, plan planner.Plan, claimNames map[st
 	maps.DeleteFunc(r.told, func(_ podNote, at time.Time) bool { return now.Sub(at) >= renewEvent })
 	r.budget = maxEventsPerPlan
 
+	plan = news(plan)
 	about := decisions.PlanContext{Trigger: trigger(view), Names: claimNames, FleetPrice: view.FleetPrice()}
 	for _, spec := range decisions.FromPlan(plan, about) {
 		if spec.Kind == v1alpha1.DecisionLaunch && claimNames != nil {
@@ -79,6 +81,29 @@ func (r *reporter) plan(view *cluster.View, plan planner.Plan, claimNames map[st
 			fmt.Sprintf("launching NodeClaim %s (%s %s in %s); see Decision %s", claimNames[node.Name], o.CapacityType, o.Type.Name, o.Zone, launch))
 	}
 	return launch
+}
+
+// news leaves out the pods that only keep the place an earlier plan gave them, whose Decision that is.
+func news(plan planner.Plan) planner.Plan {
+	kept := map[string]bool{}
+	isKept := func(pod planner.Pod) bool { return kept[pod.Name] }
+	var existing []planner.Assignment
+	for _, assignment := range plan.Existing {
+		for _, pod := range assignment.Pods {
+			kept[pod.Name] = pod.Planned == assignment.Node
+		}
+		if assignment.Pods = slices.DeleteFunc(slices.Clone(assignment.Pods), isKept); len(assignment.Pods) > 0 {
+			existing = append(existing, assignment)
+		}
+	}
+	var groups []planner.Group
+	for _, group := range plan.Groups {
+		if group.Pods = slices.DeleteFunc(slices.Clone(group.Pods), isKept); len(group.Pods) > 0 {
+			groups = append(groups, group)
+		}
+	}
+	plan.Existing, plan.Groups = existing, groups
+	return plan
 }
 
 func (r *reporter) recordUnlessRecent(spec v1alpha1.DecisionSpec, plan planner.Plan) {
