@@ -2,6 +2,7 @@ package planner
 
 import (
 	"cmp"
+	"math/rand/v2"
 	"slices"
 
 	"purlin.dev/purlin/engine/internal/planner/bitset"
@@ -28,36 +29,6 @@ type choice struct {
 // maxRetries is how often in a row a blocked shape is woken in vain before it waits for the next round.
 const maxRetries = 64
 
-// round gives each pod a node or a cell, and buys nodes for the cells. If the budget cannot hold them all, it keeps
-// the longest start of the sequence that it can, which is valid by itself, and returns the first shape left out.
-func (s *search) round(groups []*group) (placed int, cut *shape) {
-	for {
-		wary := s.budget.wary
-		s.survey(groups)
-		for _, g := range groups {
-			s.assign(g.shape)
-		}
-		for _, t := range s.tallyList {
-			t.waiters = nil
-		}
-		if s.buy(s.steps, s.request.Quick) {
-			break
-		}
-		if wary != s.budget.wary {
-			// The cells were chosen without knowing what the launch policies deny.
-			s.undo(0)
-			continue
-		}
-		cut = s.buyLongestStart()
-		break
-	}
-	for _, st := range s.steps {
-		placed += st.count
-	}
-	s.steps = nil
-	return placed, cut
-}
-
 // survey finds the cells in which the budget, as it stands, allows a node for each shape.
 func (s *search) survey(groups []*group) {
 	wanted := bitset.New(len(s.market.options))
@@ -73,7 +44,7 @@ func (s *search) survey(groups []*group) {
 	}
 	for _, g := range groups {
 		sh := g.shape
-		sh.choices, sh.retries = sh.choices[:0], maxRetries
+		sh.choices = sh.choices[:0]
 		for _, c := range sh.cells {
 			options := s.flexibleIn(c.options, sh.need)
 			if best := s.market.best(options.And(affordable), sh.need); best >= 0 {
@@ -302,12 +273,19 @@ func (sh *shape) admits(c *cell) bool {
 // Small batches stay together, where they can share nodes.
 const crowdingStep = 256_000
 
+// chooseCell returns the best cell that the shape's rules allow, or nil. The arrangement decides between equals.
 func (s *search) chooseCell(sh *shape, p pull) *choice {
 	var best *choice
+	step, first := int64(crowdingStep), 0
+	if s.arrangement == 1 {
+		step = 1
+	} else if s.arrangement > 1 {
+		first = int(rand.NewPCG(uint64(s.arrangement), uint64(sh.rank)).Uint64() >> 40)
+	}
 	for i := range sh.choices {
-		c := &sh.choices[i]
+		c := &sh.choices[(first+i)%len(sh.choices)]
 		if sh.admits(c.cell) && (best == nil || cmp.Or(p.of(best.domain)-p.of(c.domain), s.market.compare(c.best, best.best),
-			cmp.Compare(s.crowding[c.options]/crowdingStep, s.crowding[best.options]/crowdingStep)) < 0) {
+			cmp.Compare(s.crowding[c.options]/step, s.crowding[best.options]/step)) < 0) {
 			best = c
 		}
 	}

@@ -1,6 +1,7 @@
 package planner
 
 import (
+	"fmt"
 	"maps"
 	"math"
 	"slices"
@@ -49,12 +50,18 @@ type budget struct {
 	used     map[string]usage
 	// addresses counts, by subnet, those that the plan takes.
 	addresses map[string]int
-	// verdicts are the launch policies', by option, for the fleet as it is now.
-	verdicts map[int][]Denial
+	// hearings hold the launch policies' verdicts for each fleet met. now is the present fleet's, or nil.
+	hearings map[string]*hearing
+	now      *hearing
 	// wary is true once a launch policy has denied something. Until then, only the nodes chosen are put to them.
 	wary bool
 	// asked counts the questions put to launch policies.
 	asked int
+}
+
+type hearing struct {
+	fleet    Fleet
+	verdicts map[int][]Denial
 }
 
 // obstacle is why a node may not be launched. The zero value means that it may.
@@ -65,9 +72,13 @@ type obstacle struct {
 }
 
 func (p *Planner) newBudget(m *market, request Request, without bitset.Set) *budget {
-	b := &budget{market: m, reason: request.Reason, used: maps.Clone(p.cluster.usage), addresses: map[string]int{}, verdicts: map[int][]Denial{}}
+	b := &budget{market: m, reason: request.Reason, used: maps.Clone(p.cluster.usage), addresses: map[string]int{}, hearings: map[string]*hearing{}}
 	if policies := p.snapshot.Policies; policies != nil && policies.GatesLaunches() {
 		b.policies = policies
+	}
+	for _, pool := range p.pools {
+		// A policy may read the totals of a pool that has no node yet.
+		b.used[pool.Name] = p.cluster.usage[pool.Name]
 	}
 	for i := range without.All() {
 		if n := p.cluster.nodes[i]; n.Pool != "" {
@@ -107,17 +118,28 @@ func (b *budget) verdict(i int) []Denial {
 	if b.policies == nil {
 		return nil
 	}
-	denials, ok := b.verdicts[i]
+	if b.now == nil {
+		b.now = b.hearing()
+	}
+	denials, ok := b.now.verdicts[i]
 	if !ok {
-		fleet := Fleet{Pools: make(map[string]FleetTotals, len(b.used))}
-		for name, used := range b.used {
-			fleet.Pools[name], fleet.FleetTotals = used.FleetTotals, fleet.plus(used.FleetTotals, 1)
-		}
-		denials = b.policies.Launch(b.labelled(i), b.reason, fleet)
-		b.verdicts[i] = denials
+		denials = b.policies.Launch(b.labelled(i), b.reason, b.now.fleet)
+		b.now.verdicts[i] = denials
 		b.asked++
 	}
 	return denials
+}
+
+func (b *budget) hearing() *hearing {
+	fleet := Fleet{Pools: make(map[string]FleetTotals, len(b.used))}
+	for name, used := range b.used {
+		fleet.Pools[name], fleet.FleetTotals = used.FleetTotals, fleet.plus(used.FleetTotals, 1)
+	}
+	key := fmt.Sprint(fleet.Pools)
+	if b.hearings[key] == nil {
+		b.hearings[key] = &hearing{fleet, map[int][]Denial{}}
+	}
+	return b.hearings[key]
 }
 
 // affordable returns those of the options that could be launched for one pod, as far as is known.
@@ -145,7 +167,5 @@ func (b *budget) charge(n *bin, times int) {
 	for _, id := range subnets {
 		b.addresses[id] += times * addresses
 	}
-	if len(b.verdicts) > 0 {
-		b.verdicts = map[int][]Denial{}
-	}
+	b.now = nil
 }

@@ -2,7 +2,6 @@ package planner
 
 import (
 	"cmp"
-	"math"
 	"slices"
 
 	"purlin.dev/purlin/engine/internal/planner/bitset"
@@ -52,18 +51,18 @@ type shortfall struct {
 	pool *pool
 }
 
-// buy launches nodes for all the steps' cells, or for none.
-func (s *search) buy(steps []step, quick bool) bool {
+// buy adds nodes for all the steps' cells to the plan and returns them, or adds none and returns nil.
+func (s *search) buy(steps []step, quick bool) []*bin {
 	p := s.purchase(lotsOf(steps), quick)
 	if len(p.left) > 0 {
 		s.chargeAll(p.bins, -1)
-		return false
+		return nil
 	}
 	for _, b := range p.bins {
 		b.loose = len(s.bought) > 0
 	}
 	s.bought = append(s.bought, p.bins...)
-	return true
+	return append([]*bin{}, p.bins...)
 }
 
 func (s *search) chargeAll(bins []*bin, times int) {
@@ -72,54 +71,19 @@ func (s *search) chargeAll(bins []*bin, times int) {
 	}
 }
 
-// buyLongestStart bisects for the longest start of the round's steps that can be bought, buys it and takes back the
-// rest. It returns the shape of the first pod left out.
-func (s *search) buyLongestStart() *shape {
-	pods := 0
-	for _, st := range s.steps {
-		pods += st.count
-	}
-	start := func(pods int) []step {
-		steps := slices.Clone(s.steps)
-		for i := range steps {
-			if steps[i].count >= pods {
-				steps[i].count = pods
-				return steps[:i+1]
-			}
-			pods -= steps[i].count
-		}
-		return steps
-	}
-	// Past a part in a hundred the next round does as well as more bisection.
-	can, cannot := 0, pods
-	for cannot-can > 1+can/100 {
-		trial := s.purchase(lotsOf(start((can+cannot)/2)), true)
-		if s.chargeAll(trial.bins, -1); len(trial.left) == 0 {
-			can = (can + cannot) / 2
-		} else {
-			cannot = (can + cannot) / 2
-		}
-	}
-	kept, next := start(can), start(can+1)
-	if can == 0 || (s.request.Quick || !s.buy(kept, false)) && !s.buy(kept, true) {
-		kept = nil
-	}
-	last := len(kept) - 1
-	s.undo(max(last, 0))
-	if last >= 0 {
-		s.apply(kept[last])
-	}
-	return next[len(next)-1].shape
-}
-
 // purchase gives each pod to the heaviest tier of pools that can take it.
 func (s *search) purchase(lots []lot, quick bool) purchase {
 	var all purchase
-	for _, tier := range s.market.ofTier {
+	for at, tier := range s.market.ofTier {
 		if len(lots) == 0 {
 			break
 		}
 		p := s.purchaseIn(tier, lots, quick)
+		// Before pods pass to a lighter tier, they are offered what is left of this one's budget. In the last tier
+		// that is left to the next round.
+		for try := 0; try < 3 && at < len(s.market.ofTier)-1 && len(p.obstacles) > 0 && len(p.bins) > 0; try++ {
+			all.bins, p = append(all.bins, p.bins...), s.purchaseIn(tier, p.left, true)
+		}
 		all.bins, lots = append(all.bins, p.bins...), p.left
 	}
 	all.left = lots
@@ -127,10 +91,10 @@ func (s *search) purchase(lots []lot, quick bool) purchase {
 }
 
 // premiums are how much a scarce resource is made to matter beside the price, in turn.
-var premiums = []float64{0.15, 1, 50}
+var premiums = []float64{50, 1, 0.15}
 
 // purchaseIn buys by price. If something runs short, it tries packings that spare that, and keeps the one that places
-// most.
+// most, and then the cheapest.
 func (s *search) purchaseIn(tier bitset.Set, lots []lot, quick bool) purchase {
 	best := s.attempt(tier, lots, s.market.offers, quick)
 	if len(best.obstacles) == 0 {
@@ -140,10 +104,10 @@ func (s *search) purchaseIn(tier bitset.Set, lots []lot, quick bool) purchase {
 	for _, scarce := range s.scarcities(best.obstacles) {
 		for _, premium := range premiums {
 			trial := s.attempt(tier, lots, s.surcharged(scarce, premium, lots), quick)
-			if s.chargeAll(trial.bins, -1); s.comparePurchases(trial, best) < 0 {
+			if s.chargeAll(trial.bins, -1); s.appraise(trial).compare(s.appraise(best)) < 0 {
 				best = trial
 			}
-			if len(trial.obstacles) == 0 {
+			if len(trial.obstacles) > 0 {
 				break
 			}
 		}
@@ -187,7 +151,7 @@ func (s *search) surcharged(scarce scarcity, premium float64, lots []lot) []pack
 		}
 	}
 	if scarce.dim == dimNodes {
-		// The last premium must outweigh the dearest node.
+		// The first premium must outweigh the dearest node.
 		rate *= max(1, premium)
 	}
 	offers := slices.Clone(s.market.offers)
@@ -199,55 +163,30 @@ func (s *search) surcharged(scarce scarcity, premium float64, lots []lot) []pack
 	return offers
 }
 
-func (s *search) comparePurchases(a, b purchase) int {
-	score := func(p purchase) (highest int64, pods int, cost float64) {
-		highest = math.MinInt64
-		for _, l := range p.left {
-			highest, pods = max(highest, int64(l.priority)), pods+l.count
-		}
-		for _, b := range p.bins {
-			cost += s.planned(b).Cost
-		}
-		return highest, pods, cost
-	}
-	aHighest, aPods, aCost := score(a)
-	bHighest, bPods, bCost := score(b)
-	return cmp.Or(cmp.Compare(aHighest, bHighest), aPods-bPods, cmp.Compare(aCost, bCost))
-}
-
-// attempt packs the lots and puts each node to the budget. It repacks the pods of those refused among the options that
-// remain, a few times.
+// attempt packs the lots and puts each node to the budget, those of higher priority first.
 func (s *search) attempt(tier bitset.Set, lots []lot, offers []pack.Offer, quick bool) purchase {
-	var p purchase
-	for try := range 4 {
-		wanted := make(bitset.Set, len(tier))
-		for _, l := range lots {
-			wanted.Merge(l.options.Set)
+	wanted := make(bitset.Set, len(tier))
+	for _, l := range lots {
+		wanted.Merge(l.options.Set)
+	}
+	open := s.budget.affordable(wanted.And(tier))
+	parcels, unfit := s.pack(lots, open, offers, quick)
+	parcels = s.loosen(parcels, open, offers, quick)
+	slices.SortStableFunc(parcels, func(a, b parcel) int { return cmp.Compare(b.priority(), a.priority()) })
+	p := purchase{left: unfit}
+	for _, parcel := range parcels {
+		if s.admit(parcel, open, &p) {
+			p.bins = append(p.bins, parcel.bin)
+			continue
 		}
-		open := s.budget.affordable(wanted.And(tier))
-		parcels, unfit := s.pack(lots, open, offers, quick || try > 0)
-		parcels = s.loosen(parcels, open, offers, quick || try > 0)
-		slices.SortStableFunc(parcels, func(a, b parcel) int { return cmp.Compare(b.priority(), a.priority()) })
-		p.left, lots = append(p.left, unfit...), nil
-		bins, wary := len(p.bins), s.budget.wary
-		for _, parcel := range parcels {
-			if s.admit(parcel, open, &p) {
-				p.bins = append(p.bins, parcel.bin)
-			} else {
-				for _, l := range parcel.lots {
-					lots = append(lots, lot{l.shape, l.wider, l.wider, l.count})
-				}
-			}
-		}
-		if len(lots) == 0 || len(p.bins) == bins && wary == s.budget.wary {
-			break
+		for _, l := range parcel.lots {
+			p.left = append(p.left, lot{l.shape, l.wider, l.wider, l.count})
 		}
 	}
-	p.left = append(p.left, lots...)
 	return p
 }
 
-// admit charges the budget for the parcel, as packed or else as another of the open options.
+// admit charges the budget for the parcel, as packed or else as another open option of about its cost.
 func (s *search) admit(parcel parcel, open bitset.Set, p *purchase) bool {
 	b, packed := parcel.bin, parcel.offers[0]
 	found := s.budget.obstacleTo(packed, b.addresses)
@@ -261,7 +200,7 @@ func (s *search) admit(parcel parcel, open bitset.Set, p *purchase) bool {
 	if met := (shortfall{found, s.market.options[packed].pool}); !slices.Contains(p.obstacles, met) {
 		p.obstacles = append(p.obstacles, met)
 	}
-	if b.offers = s.firstAllowed(b, b.allowed.And(open), 2*s.market.options[packed].Cost); b.offers != nil {
+	if b.offers = s.firstAllowed(b, b.allowed.And(open), (1+alternativeMargin)*s.market.options[packed].Cost); b.offers != nil {
 		s.budget.charge(b, 1)
 	}
 	return b.offers != nil

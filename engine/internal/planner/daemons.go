@@ -30,7 +30,7 @@ func (p *Planner) indexDaemons() {
 		object.Spec.Tolerations = slices.Concat(object.Spec.Tolerations, daemonTolerations)
 		pod := Pod{Name: object.Namespace + "/" + set.Name, Object: object}
 		d := &daemon{identity: identityOf(pod), name: set.Name, pod: pod}
-		if d.spec = p.compile(pod, d.identity, nil); set.DeletionTimestamp == nil && d.fault.Reason != ReasonInvalid {
+		if d.spec = p.compile(object, d.identity, p.storageOf(pod, d.namespace), nil); set.DeletionTimestamp == nil && d.fault.Reason != ReasonInvalid {
 			p.daemons = append(p.daemons, d)
 		}
 	}

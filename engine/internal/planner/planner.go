@@ -88,15 +88,27 @@ func (p *Planner) indexPools() {
 
 // Plan places the request's pods. Plans are independent: none changes what the next one sees.
 func (p *Planner) Plan(request Request) Plan {
-	// A spread is judged over the domains that will hold a node, which the plan itself decides. If it turns out to
-	// put one in a domain that was counted on to stay empty, the search starts again knowing that.
 	occupied := map[domain]bool{}
+	s := p.settle(request, occupied)
+	if len(occupied) > 0 {
+		// The last attempt may have left empty a domain that it took to be occupied, and held pods back for nothing.
+		s.recountOccupied()
+		if s.finish(s.queue); len(s.avoidEmptyDomains()) > 0 {
+			s = p.settle(request, occupied)
+		}
+	}
+	return s.report()
+}
+
+// settle searches until the plan is true to itself. A spread is judged over the domains that will hold a node, which
+// the plan decides; if it puts one in a domain that was counted on to stay empty, the search starts again knowing that.
+func (p *Planner) settle(request Request, occupied map[domain]bool) *search {
 	for {
 		s := p.newSearch(request, occupied)
 		s.run()
 		surprises := s.avoidEmptyDomains()
 		if len(surprises) == 0 {
-			return s.report()
+			return s
 		}
 		for _, d := range surprises {
 			occupied[d] = true

@@ -3,8 +3,84 @@ package planner
 import (
 	"slices"
 
+	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/planner/bitset"
 )
+
+// worthInsisting returns the preferences to treat as requirements: all that can be met if the pod's pool pays for them,
+// and otherwise only that against tainted pools.
+func (s *search) worthInsisting(g *group) []preference {
+	if len(g.preferences) == 0 {
+		return nil
+	}
+	var insisted []preference
+	options := g.permitted.Set
+	for _, preference := range g.preferences {
+		first := s.market.best(options, g.need)
+		if first < 0 {
+			break
+		}
+		pays := slices.ContainsFunc(s.pools, func(p *pool) bool {
+			return p.Preferences == v1alpha1.PreferencesPay && p.tier == s.market.options[first].pool.tier &&
+				s.market.cheapest(options.And(s.market.ofPool[p.index]), g.need, 0) >= 0
+		})
+		if preferred := s.preferred(g, preference, options); (pays || preference.weight == weightOfTaints) && s.market.cheapest(preferred, g.need, 0) >= 0 {
+			insisted, options = append(insisted, preference), preferred
+		}
+	}
+	return insisted
+}
+
+// preferred returns those of the options that do not go against the preference by themselves.
+func (s *search) preferred(g *group, p preference, options bitset.Set) bitset.Set {
+	switch {
+	case p.nodes != nil:
+		return options.And(s.market.labels.selected(*p.nodes))
+	case p.term == nil:
+		return options.Filter(func(i int) bool { return !s.market.options[i].pool.discourages(g.reach) })
+	}
+	return options
+}
+
+func (g *group) termsWith(insisted []preference) []*term {
+	terms := g.terms
+	for _, preference := range insisted {
+		if preference.term != nil {
+			terms = append(slices.Clip(terms), preference.term)
+		}
+	}
+	return terms
+}
+
+// relax gives up one preference of each shape that is stuck with some, and reports whether there was any.
+func (s *search) relax(groups []*group) bool {
+	relaxed := false
+	for _, g := range groups {
+		sh := g.shape
+		// Where no node may be launched, a preference that one would meet still stands, or consolidation would undo
+		// what scale-up paid for.
+		if len(sh.insisted) == 0 || s.request.NoLaunch && !sh.follows() && s.chooseCell(sh, nil) != nil {
+			continue
+		}
+		drop := slices.IndexFunc(sh.insisted, sh.blockedBy)
+		if drop < 0 {
+			drop = len(sh.insisted) - 1
+		}
+		s.newShape(g, slices.Delete(slices.Clone(sh.insisted), drop, drop+1), sh.left).relaxed = true
+		sh.left, relaxed = 0, true
+	}
+	return relaxed
+}
+
+// blockedBy reports whether the preference, by itself, leaves the shape no new node.
+func (sh *shape) blockedBy(p preference) bool {
+	for i := range sh.rules {
+		if r := &sh.rules[i]; r.term == p.term {
+			return !slices.ContainsFunc(sh.choices, func(c choice) bool { return r.allowsNew(c.domains[r.slot]) })
+		}
+	}
+	return p.term != nil && p.term == sh.lacksCompany(&bin{node: isNew})
+}
 
 // wish is the options that a node preference favours.
 type wish struct {

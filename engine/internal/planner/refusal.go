@@ -11,10 +11,24 @@ import (
 	"purlin.dev/purlin/engine/internal/planner/bitset"
 )
 
-// nearness lists the reasons for which a pool rejects a pod, from the furthest miss to the nearest.
+// miss is a pool's rejection of a pod.
+type miss struct {
+	reason, detail string
+	// wide is true when the pool would not do even if this were put right.
+	wide bool
+	// met counts the pod's selector requirements that the pool can meet, or is -1 if they name another pool.
+	met int
+}
+
+// nearness lists the reasons for a miss, from the furthest to the nearest.
 var nearness = []string{
-	ReasonTaint, ReasonSelector, ReasonPoolNotReady, ReasonHostPort, ReasonTooLarge, ReasonTopology, ReasonMinValues,
+	ReasonSelector, ReasonTooLarge, ReasonHostPort, ReasonTaint, ReasonPoolNotReady, ReasonTopology, ReasonMinValues,
 	ReasonUnavailable, ReasonPolicyDenied, ReasonNoAddresses, ReasonLimitReached,
+}
+
+func (m miss) compare(other miss) int {
+	return cmp.Or(falseFirst(m.reason == ReasonSelector, other.reason == ReasonSelector), other.met-m.met, falseFirst(m.wide, other.wide),
+		slices.Index(nearness, other.reason)-slices.Index(nearness, m.reason))
 }
 
 const noRoom = "no existing node can take the pod"
@@ -41,13 +55,12 @@ func (e *explainer) refusal(g *group) Refusal {
 	default:
 		e.survey([]*group{g})
 		e.prepareRules(g.shape)
+		misses := map[string]miss{}
 		for _, p := range e.pools {
-			reason, detail := e.reject(g.shape, p, &r)
-			r.Pools = append(r.Pools, Rejection{p.Name, reason, detail})
+			misses[p.Name] = e.reject(g.shape, p, &r)
+			r.Pools = append(r.Pools, Rejection{p.Name, misses[p.Name].reason, misses[p.Name].detail})
 		}
-		slices.SortStableFunc(r.Pools, func(a, b Rejection) int {
-			return slices.Index(nearness, b.Reason) - slices.Index(nearness, a.Reason)
-		})
+		slices.SortStableFunc(r.Pools, func(a, b Rejection) int { return misses[a.Pool].compare(misses[b.Pool]) })
 		r.Reason, r.Message = r.Pools[0].Reason, "pool "+r.Pools[0].Pool+": "+r.Pools[0].Detail+otherPools(r.Pools[1:])
 	}
 	return r
@@ -87,37 +100,67 @@ func (e *explainer) whyNoNode(sh *shape) string {
 }
 
 // reject narrows the pool's options filter by filter, and describes the one that leaves none.
-func (e *explainer) reject(sh *shape, p *pool, r *Refusal) (reason, detail string) {
+func (e *explainer) reject(sh *shape, p *pool, r *Refusal) miss {
 	m := e.market
-	if taint := untolerated(p.Taints, sh.tolerations, hardEffects...); taint != nil {
-		return ReasonTaint, "the pod does not tolerate its taint " + taint.ToString()
-	}
-	options := m.ofPool[p.index]
+	options, taint := m.ofPool[p.index], untolerated(p.Taints, sh.tolerations, hardEffects...)
 	for _, selector := range sh.selectors {
 		before := options
-		if options = options.And(m.labels.selected(selector)); options.Empty() && !before.Empty() {
-			return ReasonSelector, "no offering meets the pod's " + selector.String() + e.whatItHas(p, before, selector)
+		options = options.And(m.labels.selected(selector))
+		if other := namesOtherPool(selector, p); other || options.Empty() && !before.Empty() {
+			found := miss{ReasonSelector, "no offering meets the pod's " + selector.String() + e.whatItHas(p, before, selector), taint != nil, -1}
+			if !other {
+				found.met = e.requirementsMet(sh, p)
+			}
+			return found
 		}
 	}
-	if p.NotReady != "" || options.Empty() {
-		return ReasonPoolNotReady, "it is not ready: " + cmp.Or(p.NotReady, "it has no offerings")
+	fitting := options.Filter(func(i int) bool { return sh.need.fits(m.offers[i].Room) })
+	switch {
+	case taint != nil:
+		return miss{reason: ReasonTaint, detail: "the pod does not tolerate its taint " + taint.ToString(), wide: fitting.Empty()}
+	case fitting.Empty() && !options.Empty():
+		o := e.nearestFit(sh.need, options)
+		return miss{reason: ReasonTooLarge, detail: fmt.Sprintf("no type has room for the pod beside its DaemonSets; the nearest is %s (%s)", o.Type.Name, e.resources.shortfall(sh.need, o.room.free))}
+	case p.NotReady != "" || options.Empty():
+		return miss{reason: ReasonPoolNotReady, detail: "it is not ready: " + cmp.Or(p.NotReady, "it has no offerings")}
 	}
+	reason, detail := e.rejectByNeighbours(sh, p, fitting, r)
+	return miss{reason: reason, detail: detail}
+}
+
+// namesOtherPool can tell even when the pool is not ready, and so has no offerings to try.
+func namesOtherPool(selector nodeSelector, p *pool) bool {
+	excludes := func(r v1alpha1.Requirement) bool {
+		return (r.Key == v1alpha1.LabelNodePool || r.Key == v1alpha1.LabelKarpenterNodePool) && !Satisfies(r, p.Name, true)
+	}
+	return !slices.ContainsFunc(selector.terms, func(term []v1alpha1.Requirement) bool { return !slices.ContainsFunc(term, excludes) })
+}
+
+func (e *explainer) requirementsMet(sh *shape, p *pool) int {
+	met := 0
+	for _, selector := range sh.selectors {
+		for _, r := range slices.Concat(selector.terms...) {
+			if e.market.labels.meeting(r).Meets(e.market.ofPool[p.index]) {
+				met++
+			}
+		}
+	}
+	return met
+}
+
+// rejectByNeighbours goes on from the options that suit the pod alone, to what other pods rule out.
+func (e *explainer) rejectByNeighbours(sh *shape, p *pool, options bitset.Set, r *Refusal) (reason, detail string) {
 	for d, daemon := range e.daemons {
 		if why := e.clash(sh.group, daemon); why != "" {
-			if options = options.Minus(m.running[d]); options.Empty() {
+			if options = options.Minus(e.market.running[d]); options.Empty() {
 				return daemonReason(sh, daemon), fmt.Sprintf("the DaemonSet %s runs on its nodes and %s", daemon.pod.Name, why)
 			}
 		}
 	}
-	fitting := options.Filter(func(i int) bool { return sh.need.fits(m.offers[i].Room) })
-	if fitting.Empty() {
-		o := e.nearestFit(sh.need, options)
-		return ReasonTooLarge, fmt.Sprintf("no type has room for the pod beside its DaemonSets; the nearest is %s (%s)", o.Type.Name, e.resources.shortfall(sh.need, o.room.free))
-	}
 	if t := sh.lacksCompany(&bin{node: isNew}); t != nil {
 		return ReasonTopology, "the pod's " + t.String() + " needs such a pod on its node, and no node that has one can take it"
 	}
-	options, confined := fitting, ""
+	confined := ""
 	for i := range sh.rules {
 		rule, before := &sh.rules[i], options
 		if options = options.Filter(func(i int) bool { return rule.allowsNew(rule.tally.ofOption[i]) }); options.Empty() {
@@ -192,7 +235,7 @@ func (e *explainer) describeMinValues(sh *shape, p *pool, options bitset.Set) st
 // whatItHas names the first requirement that none of the options meets, with the values that they do have.
 func (e *explainer) whatItHas(p *pool, options bitset.Set, selector nodeSelector) string {
 	const mostNamed = 6
-	if len(selector.terms) != 1 {
+	if len(selector.terms) != 1 || options.Empty() {
 		return ""
 	}
 	for _, r := range selector.terms[0] {

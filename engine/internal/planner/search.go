@@ -33,6 +33,8 @@ type search struct {
 	steps []step
 	// crowding is the CPU given to each cell so far.
 	crowding map[*optionSet]int64
+	// arrangement is how pods choose among equally good cells: 0 together, 1 evenly, and above that at random.
+	arrangement int
 	// lenient spreads count only the domains that hold a node, as kube-scheduler does.
 	lenient bool
 	// work counts the options tried for single pods.
@@ -98,7 +100,7 @@ func (s *search) sortQueue() {
 		return cmp.Or(cmp.Compare(b.priority, a.priority), a.pools-b.pools, a.cells-b.cells, cmp.Compare(b.size, a.size))
 	})
 	for i, e := range entries {
-		s.queue[i] = e.group
+		s.queue[i], e.rank = e.group, i
 	}
 }
 
@@ -150,7 +152,7 @@ func (s *search) finish(groups []*group) {
 				continue
 			}
 		}
-		if s.placeSingly(groups) || s.relax(groups) {
+		if s.placeSingly(groups) || s.mergeLoose() || s.relax(groups) {
 			continue
 		}
 		if s.lenient || s.request.NoLaunch || len(s.request.Without) > 0 {
@@ -200,36 +202,6 @@ func (s *search) stillHolds(sh *shape, node int) bool {
 		}
 	}
 	return s.roomFor(sh, node, 1) > 0
-}
-
-// relax gives up one preference of each shape that is stuck with some, and reports whether there was any.
-func (s *search) relax(groups []*group) bool {
-	relaxed := false
-	for _, g := range groups {
-		sh := g.shape
-		// Where no node may be launched, a preference that one would meet still stands, or consolidation would undo
-		// what scale-up paid for.
-		if len(sh.insisted) == 0 || s.request.NoLaunch && !sh.follows() && s.chooseCell(sh, nil) != nil {
-			continue
-		}
-		drop := slices.IndexFunc(sh.insisted, sh.blockedBy)
-		if drop < 0 {
-			drop = len(sh.insisted) - 1
-		}
-		s.newShape(g, slices.Delete(slices.Clone(sh.insisted), drop, drop+1), sh.left).relaxed = true
-		sh.left, relaxed = 0, true
-	}
-	return relaxed
-}
-
-// blockedBy reports whether the preference, by itself, leaves the shape no new node.
-func (sh *shape) blockedBy(p preference) bool {
-	for i := range sh.rules {
-		if r := &sh.rules[i]; r.term == p.term {
-			return !slices.ContainsFunc(sh.choices, func(c choice) bool { return r.allowsNew(c.domains[r.slot]) })
-		}
-	}
-	return p.term != nil && p.term == sh.lacksCompany(&bin{node: isNew})
 }
 
 func (s *search) planned(b *bin) *option { return &s.market.options[b.offers[0]] }

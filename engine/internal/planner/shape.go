@@ -1,32 +1,10 @@
 package planner
 
 import (
-	"encoding/binary"
 	"slices"
-	"strings"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/planner/bitset"
 )
-
-// group is the pods of a request that ask the same and that no selector tells apart.
-type group struct {
-	*spec
-	pods  []Pod
-	avoid []string
-	// sets are those that hold the pods, among the sets that the request's pods or DaemonSets refer to.
-	sets       []*podSet
-	repelledBy []*podSet
-
-	// suited and permitted are the options left by the pods' constraints, and then by policies and availability.
-	suited, permitted *optionSet
-	// undealt are the pods that the report has yet to hand to a node.
-	undealt []Pod
-	// shape is the group's present one.
-	shape *shape
-}
 
 // shape is a group's unplaced pods, with the preferences that are still insisted on.
 type shape struct {
@@ -64,104 +42,6 @@ type company struct {
 	counter *counter
 	// byDaemon is true when a DaemonSet keeps the pod company on every new node.
 	byDaemon bool
-}
-
-// groupPods keeps the order in which groups first appear.
-func (p *Planner) groupPods(pods []Pod) []*group {
-	var referred setIndex
-	for _, d := range p.daemons {
-		referTo(&referred, d.spec)
-	}
-	var last *corev1.Pod
-	for _, pod := range pods {
-		if pod.Object != last {
-			referTo(&referred, p.profileOf(pod).spec)
-		}
-		last = pod.Object
-	}
-	var groups []*group
-	var g *group
-	known := map[string]*group{}
-	for i, pod := range pods {
-		if i == 0 || pod.Object != pods[i-1].Object || !slices.Equal(pod.Avoid, g.avoid) {
-			profile := p.profileOf(pod)
-			g = &group{spec: profile.spec, avoid: pod.Avoid, sets: p.setsOf(&referred, profile.identity), repelledBy: profile.repelledBy}
-			if key := g.key(); known[key] != nil {
-				g = known[key]
-			} else {
-				known[key], groups = g, append(groups, g)
-			}
-		}
-		g.pods = append(g.pods, pod)
-	}
-	return groups
-}
-
-func referTo(x *setIndex, s *spec) {
-	for _, t := range s.terms {
-		x.add(t.pods)
-	}
-	for _, preference := range s.preferences {
-		if preference.term != nil {
-			x.add(preference.term.pods)
-		}
-	}
-}
-
-func (g *group) key() string {
-	key := binary.AppendUvarint(make([]byte, 0, 16), uint64(g.id))
-	for _, sets := range [][]*podSet{g.sets, g.repelledBy} {
-		key = binary.AppendUvarint(key, uint64(len(sets)))
-		for _, set := range sets {
-			key = binary.AppendUvarint(key, uint64(set.id))
-		}
-	}
-	return string(key) + strings.Join(g.avoid, " ")
-}
-
-// worthInsisting returns the preferences to treat as requirements: all that can be met if the pod's pool pays for them,
-// and otherwise only that against tainted pools.
-func (s *search) worthInsisting(g *group) []preference {
-	if len(g.preferences) == 0 {
-		return nil
-	}
-	var insisted []preference
-	options := g.permitted.Set
-	for _, preference := range g.preferences {
-		first := s.market.best(options, g.need)
-		if first < 0 {
-			break
-		}
-		pays := slices.ContainsFunc(s.pools, func(p *pool) bool {
-			return p.Preferences == v1alpha1.PreferencesPay && p.tier == s.market.options[first].pool.tier &&
-				s.market.cheapest(options.And(s.market.ofPool[p.index]), g.need, 0) >= 0
-		})
-		if preferred := s.preferred(g, preference, options); (pays || preference.weight == weightOfTaints) && s.market.cheapest(preferred, g.need, 0) >= 0 {
-			insisted, options = append(insisted, preference), preferred
-		}
-	}
-	return insisted
-}
-
-// preferred returns those of the options that do not go against the preference by themselves.
-func (s *search) preferred(g *group, p preference, options bitset.Set) bitset.Set {
-	switch {
-	case p.nodes != nil:
-		return options.And(s.market.labels.selected(*p.nodes))
-	case p.term == nil:
-		return options.Filter(func(i int) bool { return !s.market.options[i].pool.discourages(g.reach) })
-	}
-	return options
-}
-
-func (g *group) termsWith(insisted []preference) []*term {
-	terms := g.terms
-	for _, preference := range insisted {
-		if preference.term != nil {
-			terms = append(slices.Clip(terms), preference.term)
-		}
-	}
-	return terms
 }
 
 // declare makes the tallies and counters that the group's terms read. All are made before any pod is placed.

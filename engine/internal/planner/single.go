@@ -36,6 +36,7 @@ func (s *search) placeFollowers(batch []*group) {
 		}
 	}
 	s.placeSingly(slices.DeleteFunc(slices.Clone(batch), func(g *group) bool { return !g.shape.follows() }))
+	s.mergeLoose()
 }
 
 // placeSingly places pods one at a time, and reports whether it placed any. It finds a place whenever there is one
@@ -149,13 +150,9 @@ func (s *search) offersInPlaceOf(b *bin, most float64, old ...*bin) []int {
 		s.work += options.Count() / 2
 		return nil
 	}
-	verdicts := s.budget.verdicts
 	s.chargeAll(old, -1)
 	offers := s.firstAllowed(b, options, most)
 	s.chargeAll(old, 1)
-	if len(verdicts) > 0 {
-		s.budget.verdicts = verdicts
-	}
 	return offers
 }
 
@@ -173,8 +170,9 @@ func (s *search) replace(b *bin, most float64, old ...*bin) bool {
 	return true
 }
 
-// mergeLoose joins nodes that were planned apart where one costs no more than the two.
-func (s *search) mergeLoose() {
+// mergeLoose joins nodes that were planned apart where one costs no more than the two, and reports whether it did.
+func (s *search) mergeLoose() bool {
+	before := len(s.bought)
 	for _, b := range s.bought {
 		for _, other := range s.bought {
 			if !b.loose || b.shares == nil || s.spent() {
@@ -190,6 +188,7 @@ func (s *search) mergeLoose() {
 		}
 	}
 	s.bought = slices.DeleteFunc(s.bought, func(b *bin) bool { return b.shares == nil })
+	return len(s.bought) < before
 }
 
 func join(a, b *bin) *bin {

@@ -19,6 +19,7 @@ type profile struct {
 	*spec
 	// repelledBy are the sets that hold the pod, among those that running pods keep away from.
 	repelledBy []*podSet
+	unbound    []string
 }
 
 // spec is all that a pod asks of its node and its neighbours. Pods that ask the same share one.
@@ -78,14 +79,13 @@ const (
 func (p *Planner) profileOf(pod Pod) *profile {
 	if p.profiles[pod.Object] == nil {
 		id := identityOf(pod)
-		p.profiles[pod.Object] = &profile{id, p.compile(pod, id, p.snapshot.Policies), p.setsOf(&p.cluster.repelled, id)}
+		volumes := p.storageOf(pod, id.namespace)
+		p.profiles[pod.Object] = &profile{id, p.compile(pod.Object, id, volumes, p.snapshot.Policies), p.setsOf(&p.cluster.repelled, id), volumes.unbound}
 	}
 	return p.profiles[pod.Object]
 }
 
-func (p *Planner) compile(pod Pod, id identity, policies Policies) *spec {
-	object := pod.Object
-	volumes := p.storageOf(pod, id.namespace)
+func (p *Planner) compile(object *corev1.Pod, id identity, volumes storage, policies Policies) *spec {
 	s := &spec{requests: p.requests(object, id.namespace), priority: p.priority(object), ports: hostPorts(object)}
 	s.need = p.resources.vector(s.requests)
 	s.need[dimPods], s.need[dimVolumes] = 1, int64(len(volumes.attachments))
@@ -114,7 +114,10 @@ func (p *Planner) compile(pod Pod, id identity, policies Policies) *spec {
 	case volumes.fault != nil:
 		s.fault = Rejection{Reason: ReasonVolume, Detail: volumes.fault.Error()}
 	}
+	return p.internSpec(s)
+}
 
+func (p *Planner) internSpec(s *spec) *spec {
 	key := s.key()
 	if p.specs[key] == nil {
 		s.id, p.specs[key] = len(p.specs), s

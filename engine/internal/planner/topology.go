@@ -160,18 +160,37 @@ func (s *search) newTally(key tallyKey, running perNode) *tally {
 			t.add(part.ofNode[node], n)
 		}
 	}
-	nodes := slices.Clone(part.nodes)
-	for node := range s.without.All() {
-		if d := part.ofNode[node]; d != absent {
-			nodes[d]--
-		}
-	}
-	for d := range nodes {
-		t.occupied[d] = nodes[d] > 0 || s.occupied[domain{part, int32(d)}]
-	}
+	s.markOccupied(t)
 	s.tallies[key] = t
 	s.tallyList = append(s.tallyList, t)
 	return t
+}
+
+func (s *search) markOccupied(t *tally) {
+	nodes := slices.Clone(t.nodes)
+	for node := range s.without.All() {
+		if d := t.ofNode[node]; d != absent {
+			nodes[d]--
+		}
+	}
+	for _, b := range s.bought {
+		for _, i := range b.offers {
+			if d := t.ofOption[i]; d != absent {
+				nodes[d]++
+			}
+		}
+	}
+	for d := range nodes {
+		t.occupied[d] = nodes[d] > 0 || s.occupied[domain{t.partition, int32(d)}]
+	}
+}
+
+// recountOccupied replaces what earlier attempts found with the nodes of this one.
+func (s *search) recountOccupied() {
+	s.occupied = nil
+	for _, t := range s.tallyList {
+		s.markOccupied(t)
+	}
 }
 
 func (t *tally) add(d int32, n int) {

@@ -3,6 +3,7 @@ package planner
 import (
 	"cmp"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -22,6 +23,8 @@ type storage struct {
 	selectors []nodeSelector
 	// attachments names the EBS volumes, by claim.
 	attachments []string
+	// unbound names the claims whose EBS volume will be made in the zone of their first pod.
+	unbound []string
 	// fault is the first reason why the volumes cannot be used as they are.
 	fault error
 }
@@ -54,7 +57,9 @@ func (o *objects) storageOf(pod Pod, namespace string) storage {
 			if claim == nil || pod.Object.Spec.NodeName != "" {
 				claim = &corev1.PersistentVolumeClaim{Spec: volume.Ephemeral.VolumeClaimTemplate.Spec}
 			}
-			err = o.addClaim(&s, name, claim)
+			unbound := s.unbound
+			// Each replica gets a claim of its own.
+			err, s.unbound = o.addClaim(&s, name, claim), unbound
 		case volume.AWSElasticBlockStore != nil:
 			s.attach(volume.AWSElasticBlockStore.VolumeID)
 		}
@@ -105,6 +110,7 @@ func (o *objects) addUnbound(s *storage, name string, claim *corev1.PersistentVo
 	}
 	if class == nil || slices.Contains(ebsDrivers, class.Provisioner) {
 		s.attach(name)
+		s.unbound = append(s.unbound, name)
 	}
 	waits := class != nil && ptr.Deref(class.VolumeBindingMode, "") == storagev1.VolumeBindingWaitForFirstConsumer
 	switch {
@@ -127,4 +133,22 @@ func (o *objects) addUnbound(s *storage, name string, claim *corev1.PersistentVo
 		s.selectors = append(s.selectors, selector)
 	}
 	return nil
+}
+
+// sharingClaims gives pods that share a claim yet to be bound an affinity to each other, since its volume will be in
+// one zone.
+func (p *Planner) sharingClaims(given *profile, users map[string]int) *profile {
+	for _, claim := range given.unbound {
+		if users[claim] < 2 {
+			continue
+		}
+		mark := map[string]string{"the claim " + claim: "mounted"}
+		sharers := p.podSet(false, podFilter{labels: equalities(mark), namespaces: []string{given.namespace}})
+		shared, spec := *given, *given.spec
+		spec.terms = append(slices.Clip(spec.terms), p.intern(term{kind: together, key: corev1.LabelTopologyZone, pods: sharers}))
+		maps.Copy(mark, given.labels)
+		shared.labels, shared.spec = mark, p.internSpec(&spec)
+		given = &shared
+	}
+	return given
 }

@@ -1,0 +1,245 @@
+package planner
+
+import (
+	"fmt"
+	"slices"
+	"testing"
+
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+)
+
+func soldOut(unavailable func(*Offering) bool) func(*Offering) string {
+	return func(o *Offering) string {
+		if unavailable(o) {
+			return "EC2 has no capacity"
+		}
+		return ""
+	}
+}
+
+func fullNode(name, zone string, pods ...[]Pod) *Node {
+	return toyNode(name, small, zone, append(pods, replicas("filler-"+name, 1, "cpu=1900m"))...)
+}
+
+func TestSpread(t *testing.T) {
+	twoPools := Snapshot{Pools: []*Pool{toyPool("p", "ab"), toyPool("q", "abc")}}
+	const inP = "nodeSelector: {purlin.dev/nodepool: p}"
+	web := func(n int, more ...string) []Pod {
+		return replicas("web", n, "cpu=500m", spreadOver(zoneKey, "web", more...))
+	}
+	revision := func(hash string, n int) []Pod {
+		return labelled(replicas("web", n, "", spreadOver(zoneKey, "web", "matchLabelKeys: [pod-template-hash]")), "pod-template-hash="+hash)
+	}
+	pending := revision("new", 1)
+	pending[0].Object.Spec.Containers[0].Resources.Requests = amounts("cpu=1")
+	foreign := edited(fullNode("n1", "c"), func(n *Node) {
+		n.Pool, n.Labels["purlin.dev/nodepool"], n.Taints = "", "", []corev1.Taint{{Key: "other", Effect: corev1.TaintEffectNoSchedule}}
+	})
+	besideForeign := Snapshot{Pools: []*Pool{toyPool("p", "ab")}, Nodes: []*Node{foreign}}
+	leaving := replicas("web", 2, "")
+	leaving[0].Object.DeletionTimestamp = &metav1.Time{}
+	noC := soldOut(func(o *Offering) bool { return o.Zone == "c" })
+	running := web(3)
+	threeZones := []*Node{toyNode("n1", large, "a", running[:1]), toyNode("n2", large, "b", running[1:2]), toyNode("n3", large, "c", running[2:])}
+	runScenarios(t, map[string]scenario{
+		"into zones that hold no node yet": {pods: [][]Pod{web(3)}, nodes: "S/a S/b S/c"},
+		"not over zones that the pod can never use": {
+			Snapshot: twoPools, pods: [][]Pod{replicas("web", 4, "cpu=900m", inP, spreadOver(zoneKey, "web"))}, nodes: "S/a/p S/b/p",
+		},
+		"minDomains": {
+			Snapshot: twoPools, pods: [][]Pod{replicas("web", 4, "cpu=900m", inP, spreadOver(zoneKey, "web", "minDomains: 3"))},
+			nodes: "S/a/p S/b/p", refused: "TopologyUnsatisfiable=2", says: []string{"1 in a, 1 in b: 2 domains, fewer than minDomains"},
+		},
+		"old replicas are not counted during a rollout": {
+			Snapshot: Snapshot{Nodes: []*Node{
+				toyNode("n1", large, "a", revision("new", 1)), fullNode("n2", "b", revision("old", 2), revision("new", 1)), fullNode("n3", "c", revision("old", 2)),
+			}},
+			pods: [][]Pod{pending}, nodes: "S/c",
+		},
+		"pods being deleted are not counted": {
+			Snapshot: Snapshot{Pools: []*Pool{toyPool("p", "ab")}, Nodes: []*Node{toyNode("n1", large, "a", leaving)}}, pods: [][]Pod{web(1)}, existing: "n1=1",
+		},
+		"a node that the pod cannot use is a domain": {
+			Snapshot: besideForeign, pods: [][]Pod{web(4)}, nodes: "S/a S/b", refused: "TopologyUnsatisfiable=2", says: []string{"0 in c"},
+		},
+		"unless taints are honoured": {Snapshot: besideForeign, pods: [][]Pod{web(4, "nodeTaintsPolicy: Honor")}, nodes: "S/a S/b"},
+		"or node affinity is":        {Snapshot: besideForeign, pods: [][]Pod{replicas("web", 4, "", inP, spreadOver(zoneKey, "web"))}, nodes: "S/a S/b"},
+		"which can be ignored": {
+			Snapshot: besideForeign, pods: [][]Pod{replicas("web", 4, "", inP, spreadOver(zoneKey, "web", "nodeAffinityPolicy: Ignore"))},
+			nodes: "S/a S/b", refused: "TopologyUnsatisfiable=2",
+		},
+		"a sold-out zone with no node holds nobody back": {Snapshot: Snapshot{Unavailable: noC}, pods: [][]Pod{web(6)}, nodes: "S/a S/b"},
+		"a sold-out zone with a node does, and is blamed": {
+			Snapshot: Snapshot{Unavailable: noC, Nodes: []*Node{fullNode("n1", "c")}}, pods: [][]Pod{web(3)},
+			nodes: "S/a S/b", refused: "CapacityUnavailable=1", says: []string{"S (on-demand, c): EC2 has no capacity", "0 in c"},
+		},
+		"another pod's node in an empty zone counts": {
+			Snapshot: Snapshot{Pools: []*Pool{toyPool("p", "ab"), tainted(toyPool("q", "c"), "other", corev1.TaintEffectNoSchedule)}},
+			pods:     [][]Pod{web(4), replicas("job", 1, "", "nodeSelector: {ZONE: c}, tolerations: [{operator: Exists}]")},
+			nodes:    "S/a S/b S/c", refused: "TopologyUnsatisfiable=2",
+		},
+		"with one node allowed, all share it": {Snapshot: Snapshot{Pools: []*Pool{limited(toyPool("p", "abc"), "nodes=1")}}, pods: [][]Pod{web(6)}, nodes: "M"},
+		"pods tied by their volumes take turns": {
+			Snapshot: Snapshot{}.withVolume("in-a", "a").withVolume("in-c", "c"),
+			pods: [][]Pod{
+				labelled(replicas("x", 3, "", mounting("in-c"), spreadOver(zoneKey, "db")), "app=db"), labelled(replicas("y", 2, "", mounting("in-a"), spreadOver(zoneKey, "db")), "app=db"),
+			},
+			nodes: "S/a S/c",
+		},
+		"over hosts":               {pods: [][]Pod{replicas("web", 3, "", spreadOver(hostKey, "web", "minDomains: 3"))}, nodes: "S S S"},
+		"over capacity types":      {Snapshot: Snapshot{Pools: []*Pool{withSpot(toyPool("p", "a"), 0.3)}}, pods: [][]Pod{replicas("web", 2, "", spreadOver("CAPACITY", "web"))}, nodes: "S/a/p/spot S/a/p/on-demand"},
+		"over a label nothing has": {pods: [][]Pod{replicas("web", 1, "", spreadOver("rack", "web"))}, refused: "TopologyUnsatisfiable=1", says: []string{"no new node would have that label"}},
+		"small groups share zones": {pods: [][]Pod{web(2), replicas("api", 2, "cpu=500m", spreadOver(zoneKey, "api"))}, nodes: "S S"},
+		"or part where that is cheaper": {
+			Snapshot: Snapshot{Pools: []*Pool{toyPool("p", "ab", small, large)}},
+			pods:     [][]Pod{replicas("web", 3, "cpu=600m", spreadOver(zoneKey, "web")), replicas("api", 3, "cpu=600m", spreadOver(zoneKey, "api"))}, nodes: "S S",
+		},
+		"removing a node does not collapse a spread": {
+			Snapshot: Snapshot{Nodes: threeZones, Unavailable: noC}, pods: [][]Pod{running[2:]}, request: Request{Without: []string{"n3"}, NoLaunch: true},
+			refused: "NoRoom=1", says: []string{"2 ruled out by spread"},
+		},
+	})
+}
+
+func TestAffinity(t *testing.T) {
+	onlyS := Snapshot{Pools: []*Pool{toyPool("p", "abc", small)}}
+	member := func(name string, fields ...string) []Pod {
+		return labelled(replicas(name, 1, "cpu=1500m", append(fields, near(zoneKey, "pair"))...), "app=pair")
+	}
+	planned := member("x")
+	planned[0].Planned = "n1"
+	teamA := []*corev1.Namespace{{ObjectMeta: metav1.ObjectMeta{Name: "shop", Labels: pairs("team=a")}}}
+	elsewhere := Snapshot{Namespaces: teamA, Nodes: []*Node{fullNode("n1", "c", inNamespace("shop", replicas("db", 1, "")))}}
+	both := "affinity: {podAffinity: {REQUIRED: [" + affinityTerm(hostKey, "cache") + "]}, podAntiAffinity: {REQUIRED: [" + affinityTerm(hostKey, "web") + "]}}"
+	runScenarios(t, map[string]scenario{
+		"a group settles in one zone":        {Snapshot: onlyS, pods: [][]Pod{member("x"), member("y")}, nodes: "S/a S/a"},
+		"in that of a partner's volume":      {Snapshot: onlyS.withVolume("v", "c"), pods: [][]Pod{member("x"), member("y", mounting("v"))}, nodes: "S/c S/c"},
+		"whichever pod comes first":          {Snapshot: onlyS.withVolume("v", "c"), pods: [][]Pod{member("y", mounting("v")), member("x", "priority: 9")}, nodes: "S/c S/c"},
+		"a partner on a booting node counts": {Snapshot: Snapshot{Pools: onlyS.Pools, Nodes: []*Node{booting(toyNode("n1", small, "b"))}}, pods: [][]Pod{member("y"), planned}, existing: "n1=1", nodes: "S/b"},
+		"a pending partner goes where its follower can": {
+			pods: [][]Pod{replicas("web", 1, "cpu=5", "nodeSelector: {ZONE: b}", near(zoneKey, "db")), replicas("db", 1, "cpu=5")}, nodes: "L/b L/b",
+		},
+		"no partner":                     {pods: [][]Pod{replicas("web", 1, "", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1", says: []string{"finds no such pod"}},
+		"not in another namespace":       {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1"},
+		"unless that is listed":          {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaces: [shop]"))}, nodes: "S/c"},
+		"or selected":                    {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaceSelector: {matchLabels: {team: a}}"))}, nodes: "S/c"},
+		"a group on one host":            {pods: [][]Pod{replicas("job", 9, "cpu=1", near(hostKey, "job"))}, nodes: "L", refused: "TopologyUnsatisfiable=2"},
+		"each web pod beside a cache":    {pods: [][]Pod{replicas("web", 3, "cpu=2", both), replicas("cache", 3, "cpu=1")}, nodes: "M M M"},
+		"leaders part to make room":      {pods: [][]Pod{replicas("web", 6, "cpu=2", near(hostKey, "cache")), replicas("cache", 2, "cpu=1")}, nodes: "L L"},
+		"and share when that is cheaper": {pods: [][]Pod{replicas("web", 3, "cpu=200m", near(hostKey, "cache")), replicas("cache", 3, "cpu=200m")}, nodes: "S"},
+	})
+}
+
+func TestAntiAffinity(t *testing.T) {
+	tenant := func(name string) []Pod {
+		return labelled(replicas(name, 2, "", awayFrom(hostKey, "shop", "mismatchLabelKeys: [tenant]")), "app=shop tenant="+name)
+	}
+	guarded := func(key string) Snapshot {
+		return Snapshot{Pools: []*Pool{toyPool("p", "ab")}, Nodes: []*Node{toyNode("n1", large, "a", replicas("db", 1, "", awayFrom(key, "web")))}}
+	}
+	runScenarios(t, map[string]scenario{
+		"one a host":                       {pods: [][]Pod{replicas("web", 3, "", awayFrom(hostKey, "web"))}, nodes: "S S S"},
+		"one a zone":                       {pods: [][]Pod{replicas("web", 4, "", awayFrom(zoneKey, "web"))}, nodes: "S/a S/b S/c", refused: "TopologyUnsatisfiable=1"},
+		"a pending pod's keeps others off": {pods: [][]Pod{replicas("web", 2, "cpu=500m"), replicas("db", 1, "", awayFrom(hostKey, "web"))}, nodes: "S S"},
+		"a running pod's on its host":      {Snapshot: guarded(hostKey), pods: [][]Pod{replicas("web", 1, "")}, nodes: "S"},
+		"a running pod's in its zone":      {Snapshot: guarded(zoneKey), pods: [][]Pod{replicas("web", 1, "")}, nodes: "S/b"},
+		"and no longer once its node is gone": {
+			Snapshot: guarded(zoneKey), pods: [][]Pod{replicas("web", 1, "", "nodeSelector: {ZONE: a}")}, request: Request{Without: []string{"n1"}}, nodes: "S/a",
+		},
+		"mismatchLabelKeys": {pods: [][]Pod{tenant("red"), tenant("blue")}, nodes: "S S"},
+		"the pod with least choice goes first": {
+			pods:  [][]Pod{replicas("db", 2, "cpu=1", awayFrom(zoneKey, "db")), labelled(replicas("pinned", 1, "", "nodeSelector: {ZONE: a}", awayFrom(zoneKey, "db")), "app=db")},
+			nodes: "S/a S/b S/c",
+		},
+	})
+}
+
+func TestPreferences(t *testing.T) {
+	pays := Snapshot{Pools: []*Pool{paying(toyPool("p", "abc"))}}
+	prefer := func(requirements ...string) string {
+		text := ""
+		for i, r := range requirements {
+			text += fmt.Sprintf("{weight: %d, preference: {matchExpressions: [%s]}}, ", 50-i, r)
+		}
+		return "affinity: {nodeAffinity: {PREFERRED: [" + text + "]}}"
+	}
+	const controlPlane, typeL = "{key: node-role.kubernetes.io/control-plane, operator: Exists}", "{key: TYPE, operator: In, values: [L]}"
+	softlyApart := func(n int, key string) []Pod {
+		return replicas("web", n, "cpu=100m", "affinity: {podAntiAffinity: {PREFERRED: [{weight: 1, podAffinityTerm: "+affinityTerm(key, "web")+"}]}}")
+	}
+	softSpread := replicas("web", 3, "cpu=100m", "topologySpreadConstraints: [{maxSkew: 1, topologyKey: ZONE, whenUnsatisfiable: ScheduleAnyway, labelSelector: {matchLabels: {app: web}}}]")
+	two := softlyApart(2, hostKey)
+	nodes := []*Node{toyNode("n1", small, "a", two[:1]), toyNode("n2", small, "a", two[1:])}
+	removal := Request{Without: []string{"n2"}, NoLaunch: true}
+	runScenarios(t, map[string]scenario{
+		"one that nobody can meet is dropped": {Snapshot: pays, pods: [][]Pod{replicas("web", 1, "cpu=500m", prefer(controlPlane))}, nodes: "S", says: []string{"control-plane"}},
+		"without taking the others with it":   {Snapshot: pays, pods: [][]Pod{replicas("web", 1, "", prefer(controlPlane, typeL))}, nodes: "L", says: []string{"control-plane"}},
+		"a dearer node is not bought":         {pods: [][]Pod{replicas("web", 1, "", prefer(typeL))}, nodes: "S", says: []string{typeKey + "=L"}},
+		"a free one is met":                   {pods: [][]Pod{replicas("web", 1, "", prefer("{key: ZONE, operator: In, values: [c]}"))}, nodes: "S/c"},
+		"soft anti-affinity buys no nodes":    {pods: [][]Pod{softlyApart(9, hostKey)}, nodes: "S", says: []string{"preferred anti-affinity to pods with app=web"}},
+		"unless the pool pays":                {Snapshot: pays, pods: [][]Pod{softlyApart(9, hostKey)}, nodes: "S S S S S S S S S"},
+		"as far as it can be met":             {Snapshot: pays, pods: [][]Pod{softlyApart(5, zoneKey)}, nodes: "S/a S/b S/c", says: []string{"anti-affinity"}},
+		"or a limit allows": {
+			Snapshot: Snapshot{Pools: []*Pool{limited(paying(toyPool("p", "a")), "nodes=2")}}, pods: [][]Pod{softlyApart(5, hostKey)}, nodes: "S S", says: []string{"anti-affinity"},
+		},
+		"soft spread, unpaid":                       {pods: [][]Pod{softSpread}, nodes: "S", says: []string{"preferred spread"}},
+		"soft spread, paid":                         {Snapshot: pays, pods: [][]Pod{softSpread}, nodes: "S/a S/b S/c"},
+		"consolidation joins what was not paid for": {Snapshot: Snapshot{Nodes: nodes}, pods: [][]Pod{two[1:]}, request: removal, existing: "n1=1", says: []string{"anti-affinity"}},
+		"and keeps apart what was":                  {Snapshot: Snapshot{Pools: pays.Pools, Nodes: nodes}, pods: [][]Pod{two[1:]}, request: removal, refused: "NoRoom=1"},
+	})
+}
+
+func TestExistingNodes(t *testing.T) {
+	on := func(nodes ...*Node) Snapshot { return Snapshot{Nodes: nodes} }
+	hinted := func(planned string, avoid ...string) [][]Pod {
+		return [][]Pod{{{Name: "default/web-0", Object: replicas("web", 1, "cpu=1")[0].Object, Planned: planned, Avoid: avoid}}}
+	}
+	moved := replicas("web", 2, "cpu=900m")
+	runScenarios(t, map[string]scenario{
+		"room is used before anything is bought": {Snapshot: on(toyNode("n1", medium, "a", replicas("old", 1, "cpu=1"))), pods: [][]Pod{replicas("web", 3, "cpu=1")}, existing: "n1=2", nodes: "S"},
+		"a closed node takes nothing":            {Snapshot: on(edited(toyNode("n1", large, "a"), func(n *Node) { n.Closed = true })), pods: hinted("n1"), nodes: "S"},
+		"a booting node is capacity":             {Snapshot: on(booting(toyNode("n1", small, "a"))), pods: hinted(""), existing: "n1=1"},
+		"but comes after a ready one":            {Snapshot: on(booting(toyNode("n1", small, "a")), toyNode("n2", large, "a")), pods: hinted(""), existing: "n2=1"},
+		"a planned pod keeps its place":          {Snapshot: on(booting(toyNode("n1", small, "a")), toyNode("n2", large, "a")), pods: hinted("n1"), existing: "n1=1"},
+		"a plan for a deleted node is ignored":   {pods: hinted("gone"), nodes: "S"},
+		"a node that the scheduler refuses":      {Snapshot: on(toyNode("n1", large, "a")), pods: hinted("n1", "n1"), nodes: "S"},
+		"too much memory in use stops no pod that asks for none": {
+			Snapshot: on(toyNode("n1", small, "a", replicas("old", 1, "memory=9000Mi"))), pods: hinted(""), existing: "n1=1",
+		},
+		"a node's pods move to the others": {
+			Snapshot: on(toyNode("n1", large, "a", moved), toyNode("n2", small, "a")), pods: [][]Pod{moved}, request: Request{Without: []string{"n1"}, NoLaunch: true}, existing: "n2=2",
+		},
+		"or to a replacement, within the limit that it frees": {
+			Snapshot: Snapshot{Pools: []*Pool{limited(toyPool("p", "a"), "nodes=1")}, Nodes: []*Node{toyNode("n1", large, "a", moved)}},
+			pods:     [][]Pod{moved}, request: Request{Without: []string{"n1"}, Quick: true}, nodes: "S",
+		},
+	})
+}
+
+func TestReplanningWhileNodesBootLaunchesNothingMore(t *testing.T) {
+	for seed := range *seeds / 3 {
+		s, request := anything(seed)
+		request.Without, request.NoLaunch = nil, false
+		plan := Prepare(s).Plan(request)
+		request.Pods, s.Nodes = nil, slices.Clone(s.Nodes)
+		again := func(node string, pods []Pod) {
+			for _, pod := range pods {
+				pod.Planned = node
+				request.Pods = append(request.Pods, pod)
+			}
+		}
+		for _, n := range plan.Nodes {
+			node := booting(nodeOf(n.Name, n.Offering))
+			node.Taints = s.Pools[slices.IndexFunc(s.Pools, func(p *Pool) bool { return p.Name == node.Pool })].Taints
+			s.Nodes = append(s.Nodes, node)
+			again(n.Name, n.Pods)
+		}
+		for _, a := range plan.Existing {
+			again(a.Node, a.Pods)
+		}
+		if second := Prepare(s).Plan(request); len(second.Nodes)+len(second.Unschedulable) > 0 {
+			t.Fatalf("%s\nafter%s", describeCase(seed, s, request, second), describePlan(plan))
+		}
+	}
+}
