@@ -1,6 +1,7 @@
 package consolidation
 
 import (
+	"cmp"
 	"fmt"
 	"math"
 	"slices"
@@ -24,11 +25,11 @@ const (
 // Candidate is a node that consolidation looks at.
 type Candidate struct {
 	*planner.Node
-	// Movable are the pods that would need another node.
+	// Movable are the pods that would need another node. Weigh puts them in the order of eviction.
 	Movable []planner.Pod
 	// Cost is per hour, in the terms of planner.Offering.Cost.
 	Cost float64
-	// Weight is the sum of the movable pods' weights.
+	// Weight says how much their eviction disturbs. Weigh sets it.
 	Weight float64
 	// MinSaving is the share of Cost that a move must save.
 	MinSaving float64
@@ -38,14 +39,33 @@ type Candidate struct {
 	Held bool
 	// Exclusive candidates go one at a time.
 	Exclusive bool
+
+	// cpu and memory are what the movable pods request, in cores and bytes.
+	cpu, memory float64
 }
 
-// Weight says how much a pod's eviction disturbs. It grows with the pod's size, doubles over its first day, and
-// follows its priority and its deletion cost.
-func Weight(pod *corev1.Pod, now time.Time) float64 {
-	age := min(max(now.Sub(pod.CreationTimestamp.Time).Hours()/24, 0), 1)
-	deletionCost, _ := strconv.ParseInt(pod.Annotations[corev1.PodDeletionCost], 10, 32)
-	return (0.1 + eviction.Size(pod)) * (1 + age) * importance(float64(ptr.Deref(pod.Spec.Priority, 0))) * importance(float64(deletionCost))
+// Weigh sums up a candidate's pods. A pod's weight grows with its size, doubles over its first day, and follows its
+// priority and its deletion cost.
+func (c *Candidate) Weigh(now time.Time) {
+	c.Weight, c.cpu, c.memory = 0, 0, 0
+	sizes := make(map[*corev1.Pod]float64, len(c.Movable))
+	for _, movable := range c.Movable {
+		pod, requests := movable.Object, planner.Requests(movable.Object)
+		c.cpu += requests.Cpu().AsApproximateFloat64()
+		c.memory += requests.Memory().AsApproximateFloat64()
+		sizes[pod] = eviction.Size(requests)
+
+		age := min(max(now.Sub(pod.CreationTimestamp.Time).Hours()/24, 0), 1)
+		weight := (0.1 + sizes[pod]) * (1 + age) * importance(float64(ptr.Deref(pod.Spec.Priority, 0)))
+		if text, ok := pod.Annotations[corev1.PodDeletionCost]; ok {
+			deletionCost, _ := strconv.ParseInt(text, 10, 32)
+			weight *= importance(float64(deletionCost))
+		}
+		c.Weight += weight
+	}
+	slices.SortFunc(c.Movable, func(a, b planner.Pod) int {
+		return cmp.Or(cmp.Compare(sizes[b.Object], sizes[a.Object]), cmp.Compare(a.Name, b.Name))
+	})
 }
 
 // importance is 1 at zero, 2 at 1,000 and 3 at a million; a negative value gives the inverse.
@@ -110,22 +130,37 @@ func (m *Move) sum(of func(*Candidate) float64) float64 {
 	return total
 }
 
-// plan finds the pods their places, by the same rules as a launch, and says why the move is not worth making if it is not.
-func (m *Move) plan(scenario *Scenario, quick bool) Appraisal {
-	m.Plan = scenario.Plan(planner.Request{Pods: m.Pods(), Without: m.Names(), Reason: v1alpha1.ReasonUnderutilized, Quick: quick})
-	if len(m.Plan.Unschedulable) > 0 {
-		if quick && len(m.Sources) == 1 {
-			// Only a full plan says why.
-			return m.plan(scenario, false)
-		}
-		refusal := m.Plan.Unschedulable[0]
-		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else (%s)", refusal.Pods[0].Name, refusal.Reason)}
-	}
-	if m.Plan.Cost > m.ceiling() {
+func (m *Move) request(quick bool) planner.Request {
+	return planner.Request{Pods: m.Pods(), Without: m.Names(), Reason: v1alpha1.ReasonUnderutilized, Quick: quick}
+}
+
+// appraise finds the pods their places, by the same rules as a launch, and says why the move is not worth making if it is not.
+func (m *Move) appraise(scenario *Scenario, quick bool) Appraisal {
+	m.Plan = scenario.Plan(m.request(quick))
+	switch refusals := m.Plan.Unschedulable; {
+	case len(refusals) > 0 && quick && len(m.Sources) == 1:
+		// Only a full plan says why.
+		return m.appraise(scenario, false)
+	case len(refusals) > 0:
+		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else (%s)", refusals[0].Pods[0].Name, refusals[0].Reason)}
+	case m.Plan.Cost > m.ceiling():
 		return m.tooDear()
 	}
-	if !m.dropDearAlternatives(scenario) && !quick {
-		return Appraisal{Reason: ReasonNoSaving, Message: "too few cheaper offerings are left for the pool's minValues"}
+	return Appraisal{Saving: m.Saving()}
+}
+
+// complete is appraise for a move that is about to be made: its plan is one that kube-scheduler can follow.
+func (m *Move) complete(scenario *Scenario) Appraisal {
+	appraisal := m.appraise(scenario, false)
+	if appraisal.Reason != "" {
+		return appraisal
+	}
+	var loose bool
+	if m.Plan, loose = scenario.Loosen(m.request(false), m.Plan, func(plan planner.Plan) bool { return plan.Cost <= m.ceiling() }); !loose {
+		return Appraisal{Reason: ReasonNoSaving, Saving: appraisal.Saving, Message: "its pods would fit on cheaper nodes only so tightly that kube-scheduler may leave some Pending"}
+	}
+	if !m.dropDearAlternatives(scenario) {
+		return Appraisal{Reason: ReasonNoSaving, Saving: appraisal.Saving, Message: "too few cheaper offerings are left for the pool's minValues"}
 	}
 	return Appraisal{Saving: m.Saving()}
 }
@@ -147,8 +182,7 @@ func (m *Move) dropDearAlternatives(scenario *Scenario) bool {
 	for _, node := range m.Plan.Nodes {
 		limit := node.Offering.Cost * m.ceiling() / m.Plan.Cost
 		node.Alternatives = slices.DeleteFunc(slices.Clone(node.Alternatives), func(o *planner.Offering) bool { return o.Cost > limit })
-		at := slices.IndexFunc(scenario.snapshot.Pools, func(p *planner.Pool) bool { return p.Name == node.Offering.Pool })
-		for key, least := range scenario.snapshot.Pools[at].MinValues {
+		for key, least := range scenario.pool(node.Offering.Pool).MinValues {
 			values := map[string]bool{}
 			for _, offering := range append(node.Alternatives, node.Offering) {
 				if value, ok := offering.Label(key); ok {

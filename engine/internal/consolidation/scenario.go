@@ -1,10 +1,17 @@
 package consolidation
 
 import (
+	"fmt"
+	"maps"
 	"slices"
+
+	corev1 "k8s.io/api/core/v1"
 
 	"purlin.dev/purlin/engine/internal/planner"
 )
+
+// fullPlanWork is about what a plan that is not Quick takes.
+const fullPlanWork = 3000
 
 // Scenario is a cluster as it will be once some moves are done. Planning each move on top of the others keeps two of
 // them from counting on the same room. It never edits the snapshot that it starts from.
@@ -13,12 +20,16 @@ type Scenario struct {
 	prepared *planner.Planner
 	// awaiting holds the nodes that earlier moves send pods to.
 	awaiting map[string]bool
+	// applied counts the plans so far, to give their nodes distinct names.
+	applied int
+	// work counts the pods that have been indexed or planned. Copies share it.
+	work *int
 }
 
 // NewScenario starts from a snapshot.
 func NewScenario(snapshot planner.Snapshot) *Scenario {
 	snapshot.Nodes = slices.Clone(snapshot.Nodes)
-	return &Scenario{snapshot: snapshot, awaiting: map[string]bool{}}
+	return &Scenario{snapshot: snapshot, awaiting: map[string]bool{}, work: new(0)}
 }
 
 // Plan asks the planner.
@@ -26,11 +37,24 @@ func (s *Scenario) Plan(request planner.Request) planner.Plan {
 	if len(request.Pods) == 0 {
 		return planner.Plan{}
 	}
+	if !request.Quick {
+		*s.work += fullPlanWork
+	}
+	return s.planner().Plan(request)
+}
+
+func (s *Scenario) planner() *planner.Planner {
 	if s.prepared == nil {
 		s.prepared = planner.Prepare(s.snapshot)
+		for _, node := range s.snapshot.Nodes {
+			*s.work += 1 + len(node.Pods)
+		}
 	}
-	return s.prepared.Plan(request)
+	return s.prepared
 }
+
+// Work measures what has been asked so far, in units of indexing one pod.
+func (s *Scenario) Work() int { return *s.work }
 
 // Awaits reports whether an earlier move sends pods to a node, which must therefore stay.
 func (s *Scenario) Awaits(node string) bool { return s.awaiting[node] }
@@ -56,24 +80,36 @@ func (s *Scenario) Apply(removed []string, plan planner.Plan) {
 		}
 		nodes = append(nodes, node)
 	}
-	for _, node := range plan.Nodes {
-		offering := node.Offering
-		nodes = append(nodes, &planner.Node{
-			// A pod is planned once, so its name tells this node from those of other plans.
-			Name: node.Name + " for " + node.Pods[0].Name, Pool: offering.Pool, Labels: offering.NodeLabels(),
-			Capacity: offering.Capacity, Allocatable: offering.Allocatable, Offering: offering, Price: offering.Price,
-			Pods: node.Pods, Closed: true,
-		})
+	for _, planned := range plan.Nodes {
+		node := s.booting(planned)
+		node.Pods, node.Closed = planned.Pods, true
+		nodes = append(nodes, node)
 	}
 	s.snapshot.Nodes, s.prepared = nodes, nil
+	s.applied++
+}
+
+// booting returns a planned node as it will be before its pods come.
+func (s *Scenario) booting(planned *planner.NewNode) *planner.Node {
+	offering := planned.Offering
+	node := &planner.Node{
+		Name: fmt.Sprintf("%s of plan %d", planned.Name, s.applied), Pool: offering.Pool, Labels: offering.NodeLabels(), Taints: s.pool(offering.Pool).Taints,
+		Capacity: offering.Capacity, Allocatable: offering.Allocatable, VolumeLimit: offering.VolumeLimit,
+		Offering: offering, Price: offering.Price, Booting: true,
+	}
+	maps.Copy(node.Labels, planned.Labels)
+	node.Labels[corev1.LabelHostname] = node.Name
+	return node
+}
+
+func (s *Scenario) pool(name string) *planner.Pool {
+	return s.snapshot.Pools[slices.IndexFunc(s.snapshot.Pools, func(p *planner.Pool) bool { return p.Name == name })]
 }
 
 // Closing returns a copy in which the chosen nodes take no pods.
 func (s *Scenario) Closing(chosen func(*planner.Node) bool) *Scenario {
 	closed := NewScenario(s.snapshot)
-	for name := range s.awaiting {
-		closed.awaiting[name] = true
-	}
+	closed.awaiting, closed.applied, closed.work = maps.Clone(s.awaiting), s.applied, s.work
 	for i, node := range closed.snapshot.Nodes {
 		if !node.Closed && chosen(node) {
 			node = new(*node)

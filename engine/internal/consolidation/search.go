@@ -5,6 +5,7 @@ package consolidation
 import (
 	"cmp"
 	"slices"
+	"strings"
 
 	"purlin.dev/purlin/engine/internal/planner"
 )
@@ -15,9 +16,8 @@ const (
 	trialWork = 10
 	leadWork  = 2500
 	restWork  = 2500
-	// maxMoves and maxReplans bound the second stage, in which each move is planned in full on top of the earlier ones.
-	maxMoves   = 6
-	maxReplans = 12
+	// chooseWork bounds, in Scenario.Work, the second stage: each move is planned in full on top of the earlier ones.
+	chooseWork = 60_000
 	maxRivals  = 4
 )
 
@@ -31,9 +31,19 @@ type Problem struct {
 	// Admit has the last word on each move, and may narrow its alternatives. It returns why a move cannot be made, or
 	// a zero Appraisal, upon which the move is made. It may be nil.
 	Admit func(*planner.Plan) Appraisal
-	// Cursor is the previous result's, or zero.
-	Cursor int
+	// Lap carries the search on from the previous one, and is updated.
+	Lap *Lap
 }
+
+// Lap is the progress of a run of searches through all the trials. The zero value is its start.
+type Lap struct {
+	cursor int
+	// rejected holds the trials that seemed worth making and were not, so that they cannot crowd out the next best.
+	rejected map[string]Appraisal
+}
+
+// AtStart reports whether the next search begins a lap.
+func (l *Lap) AtStart() bool { return l.cursor == 0 && len(l.rejected) == 0 }
 
 // Appraisal is what came of trying one node alone.
 type Appraisal struct {
@@ -49,8 +59,8 @@ type Result struct {
 	Moves []*Move
 	// Appraisals holds the candidates that this search reached, by name.
 	Appraisals map[string]Appraisal
-	// Cursor is where the next search goes on. It is zero once the last trial has been reached.
-	Cursor int
+	// Lapped is true if the search reached the last trial.
+	Lapped bool
 }
 
 // Search returns the moves to make now.
@@ -60,7 +70,10 @@ func Search(p Problem) Result {
 	try := func(trials [][]*Candidate, work int) (tried int) {
 		for ; tried < len(trials) && work > 0; tried++ {
 			move := &Move{Sources: trials[tried]}
-			appraisal := move.plan(p.Scenario, true)
+			appraisal, rejected := p.Lap.rejected[move.key()]
+			if !rejected {
+				appraisal = move.appraise(p.Scenario, true)
+			}
 			if len(move.Sources) == 1 {
 				result.Appraisals[move.Sources[0].Name] = appraisal
 			}
@@ -72,31 +85,34 @@ func Search(p Problem) Result {
 		return tried
 	}
 	trials := p.trials()
-	start := min(max(try(trials, leadWork), p.Cursor), len(trials))
-	if end := start + try(trials[start:], restWork); end < len(trials) {
-		result.Cursor = end
-	}
+	start := min(max(try(trials, leadWork), p.Lap.cursor), len(trials))
+	end := start + try(trials[start:], restWork)
 	slices.SortStableFunc(worthwhile, func(a, b *Move) int { return cmp.Compare(b.merit(), a.merit()) })
-	p.choose(worthwhile, &result)
+	if p.choose(worthwhile, &result) {
+		if p.Lap.cursor, result.Lapped = end, end == len(trials); result.Lapped {
+			*p.Lap = Lap{}
+		}
+	}
 	return result
 }
 
 // choose takes moves in order of merit, as long as each is still worth making after those before it.
-func (p *Problem) choose(worthwhile []*Move, result *Result) {
+// It returns false if it ran out of work.
+func (p *Problem) choose(worthwhile []*Move, result *Result) (finished bool) {
 	var going []*Candidate
-	replans := 0
+	limit := p.Scenario.Work() + chooseWork
 	for i, trial := range worthwhile {
 		taken := slices.ContainsFunc(trial.Sources, func(c *Candidate) bool { return p.Scenario.Awaits(c.Name) || slices.Contains(going, c) })
 		if taken || !p.affords(trial.Sources, going) {
 			continue
 		}
-		if replans++; replans > maxReplans || len(result.Moves) == maxMoves {
-			return
+		if p.Scenario.Work() > limit {
+			return false
 		}
 		move := &Move{Sources: trial.Sources, Rivals: worthwhile[i+1 : min(i+1+maxRivals, len(worthwhile))]}
-		appraisal := move.plan(p.Scenario, false)
+		appraisal := move.complete(p.Scenario)
 		// A move that earlier ones have taken room from can wait for the next search, which may find a better one.
-		if appraisal.Reason == "" && len(result.Moves) > 0 && move.merit() < 0.8*trial.merit() {
+		if len(going) > 0 && (appraisal.Reason != "" || move.merit() < 0.8*trial.merit()) {
 			continue
 		}
 		if appraisal.Reason == "" && p.Admit != nil {
@@ -104,15 +120,26 @@ func (p *Problem) choose(worthwhile []*Move, result *Result) {
 			appraisal.Saving = move.Saving()
 		}
 		if appraisal.Reason != "" {
-			if len(move.Sources) == 1 {
-				result.Appraisals[move.Sources[0].Name] = appraisal
-			}
+			p.reject(move, appraisal, result)
 			continue
 		}
 		p.Scenario.Apply(move.Names(), move.Plan)
 		result.Moves, going = append(result.Moves, move), append(going, move.Sources...)
 	}
+	return true
 }
+
+func (p *Problem) reject(move *Move, why Appraisal, result *Result) {
+	if p.Lap.rejected == nil {
+		p.Lap.rejected = map[string]Appraisal{}
+	}
+	p.Lap.rejected[move.key()] = why
+	if len(move.Sources) == 1 {
+		result.Appraisals[move.Sources[0].Name] = why
+	}
+}
+
+func (m *Move) key() string { return strings.Join(m.Names(), " ") }
 
 // affords reports whether some nodes may go together with those that are going already.
 func (p *Problem) affords(sources, going []*Candidate) bool {

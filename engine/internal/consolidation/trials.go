@@ -76,14 +76,9 @@ func (p *Problem) waste() map[*Candidate]float64 {
 	}
 	waste := make(map[*Candidate]float64, len(p.Candidates))
 	for _, c := range p.Candidates {
-		var cpu, memory float64
-		for _, pod := range c.Movable {
-			requests := planner.Requests(pod.Object)
-			cpu, memory = cpu+requests.Cpu().AsApproximateFloat64(), memory+requests.Memory().AsApproximateFloat64()
-		}
 		worth := c.Cost
 		for _, r := range rates[c.Pool] {
-			worth = min(worth, max(cpu*r.cpu, memory*r.memory))
+			worth = min(worth, max(c.cpu*r.cpu, c.memory*r.memory))
 		}
 		waste[c] = c.Cost - worth
 	}

@@ -145,19 +145,14 @@ func (c *controller) reread(ctx context.Context, cached *cluster.Node) (*cluster
 		return nil, err
 	}
 	node := &cluster.Node{Node: new(*cached.Node), Object: object, Claim: cached.Claim}
-	node.Pods = nil
-	for _, pod := range pods {
-		if !cluster.Ended(pod) {
-			node.Pods = append(node.Pods, planner.Pod{Name: cluster.PodName(pod), Object: pod})
-		}
-	}
+	node.Pods = planned(slices.DeleteFunc(pods, cluster.Ended))
 	return node, nil
 }
 
 // begin checks all over again that a node may go, and that its pods fit on nodes that are Ready now.
 func (c *controller) begin(ctx context.Context, w *world, node *cluster.Node, sources []*cluster.Node) (*setback, error) {
 	move := *node.Claim.Status.Move
-	pods := movable(node.Pods)
+	pods := inEvictionOrder(node.Pods)
 	why, _ := w.blocker(node, move.Reason)
 	switch why = cmp.Or(why, w.forbidden(w.poolOf(node), move.Reason)); {
 	case why != nil && why.reason == stayPDB && w.now.Sub(w.memory.nodes[node.Name].active) < c.PendingTimeout:
@@ -184,11 +179,13 @@ func (w *world) homeless(node *cluster.Node, pods []planner.Pod) string {
 	scenario := w.scenario(func(other *cluster.Node) bool {
 		return other.Name != node.Name && moving(other) && other.Claim.Status.Move.Phase == v1alpha1.MoveDraining
 	}).Closing(func(n *planner.Node) bool { return n.Booting })
-	plan := scenario.Plan(planner.Request{Pods: pods, Without: []string{node.Name}, NoLaunch: true})
-	if len(plan.Unschedulable) > 0 {
-		return plan.Unschedulable[0].Pods[0].Name
+	request := planner.Request{Pods: pods, Without: []string{node.Name}, NoLaunch: true}
+	stranded := scenario.Stranded(request, planner.Plan{})
+	// A node that has to go is worth the risk of a tight fit; a saving is not.
+	if len(stranded) == 0 || node.Claim.Status.Move.Reason != v1alpha1.ReasonUnderutilized && len(scenario.Plan(request).Unschedulable) == 0 {
+		return ""
 	}
-	return ""
+	return stranded[0].Name
 }
 
 // remove deletes the claim of the source whose turn it is.

@@ -110,11 +110,11 @@ func TestRandomFleetsComeToRestWithinBudgetAndCheaper(t *testing.T) {
 
 // BenchmarkSettle consolidates 2,000 pods' nodes after half the pods have ended, with a model of kube-scheduler.
 func BenchmarkSettle(b *testing.B) {
-	for seed := range uint64(3) {
-		b.Run(fmt.Sprint("seed", seed+1), func(b *testing.B) {
+	for seed, maxCPU := range []string{"1000", "32", "16"} {
+		b.Run("cpu"+maxCPU, func(b *testing.B) {
 			for b.Loop() {
-				random := rand.New(rand.NewPCG(seed+1, 0))
-				f := services(b, random, 2000, "1000")
+				random := rand.New(rand.NewPCG(uint64(seed), 0))
+				f := services(b, random, 2000, maxCPU)
 				nodes, before := len(f.machines), f.price()
 				rest := f.loseHalf(random)
 				took := f.settle()

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/maphash"
 	"slices"
-	"time"
 
 	"k8s.io/utils/ptr"
 
@@ -171,7 +170,7 @@ func (s *stay) forgoing(saving float64) *stay {
 }
 
 func (d *decider) consolidate() {
-	problem := consolidation.Problem{Scenario: d.scenario, Allowed: map[string]int{}, Admit: d.admit, Cursor: d.memory.cursor}
+	problem := consolidation.Problem{Scenario: d.scenario, Allowed: map[string]int{}, Admit: d.admit, Lap: &d.memory.lap}
 	held := map[string]*stay{}
 	for _, p := range d.pools {
 		problem.Allowed[p.name] = d.allowance(p, v1alpha1.ReasonUnderutilized)
@@ -180,8 +179,9 @@ func (d *decider) consolidate() {
 	if len(problem.Candidates) == 0 || d.memory.resting(d.digest(problem, held), d.now) {
 		return
 	}
+	d.weigh(problem.Candidates)
 	result := consolidation.Search(problem)
-	d.memory.searched(result.Cursor, len(result.Moves) > 0 && !d.Shadow, d.now)
+	d.memory.searched(result.Lapped, len(result.Moves) > 0 && !d.Shadow, d.now)
 
 	for name, appraisal := range result.Appraisals {
 		switch node := d.byName[name]; {
@@ -221,21 +221,31 @@ func (d *decider) candidates(p *pool, held map[string]*stay) []*consolidation.Ca
 			held[node.Name] = why
 		}
 		candidates = append(candidates, &consolidation.Candidate{
-			Node: node.Node, Movable: pods, Cost: costOf(node), Weight: weightOf(pods, d.now),
+			Node: node.Node, Movable: pods, Cost: costOf(node),
 			MinSaving: float64(ptr.Deref(p.settings.MinSavingPercent, defaultMinSavingPercent)) / 100,
 			Held:      held[node.Name] != nil, Exclusive: d.hostsReplica(node),
 		})
 	}
-	if p.settings.ConsolidationPolicy == v1alpha1.ConsolidateBalanced {
-		var cost, weight float64
-		for _, node := range p.nodes {
-			cost, weight = cost+costOf(node), weight+weightOf(movable(node.Pods), d.now)
-		}
-		for _, candidate := range candidates {
-			candidate.Hurdle = balance * cost / weight
-		}
-	}
 	return candidates
+}
+
+func (d *decider) weigh(candidates []*consolidation.Candidate) {
+	hurdles := map[string]float64{}
+	for _, p := range d.pools {
+		if p.settings.ConsolidationPolicy != v1alpha1.ConsolidateBalanced {
+			continue
+		}
+		var whole consolidation.Candidate
+		for _, node := range p.nodes {
+			whole.Cost, whole.Movable = whole.Cost+costOf(node), append(whole.Movable, movable(node.Pods)...)
+		}
+		whole.Weigh(d.now)
+		hurdles[p.name] = balance * whole.Cost / whole.Weight
+	}
+	for _, candidate := range candidates {
+		candidate.Weigh(d.now)
+		candidate.Hurdle = hurdles[candidate.Pool]
+	}
 }
 
 // costOf is what a node costs today, in the terms in which its replacements are costed.
@@ -244,14 +254,6 @@ func costOf(node *cluster.Node) float64 {
 		return node.Offering.Cost
 	}
 	return node.Price
-}
-
-func weightOf(pods []planner.Pod, now time.Time) float64 {
-	weight := 0.0
-	for _, pod := range pods {
-		weight += consolidation.Weight(pod.Object, now)
-	}
-	return weight
 }
 
 // admit lets a consolidation launch its replacements beside its sources, if the limits have room for both.

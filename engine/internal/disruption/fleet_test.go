@@ -422,14 +422,6 @@ func (f *fleet) View(context.Context) (*cluster.View, error) {
 	return view, nil
 }
 
-func planned(pods []*corev1.Pod) []planner.Pod {
-	list := make([]planner.Pod, len(pods))
-	for i, pod := range pods {
-		list[i] = planner.Pod{Name: cluster.PodName(pod), Object: pod}
-	}
-	return list
-}
-
 // LaunchInputs implements State.
 func (f *fleet) LaunchInputs(_ context.Context, claim *v1alpha1.NodeClaim) (drift.Inputs, error) {
 	pool := f.pools[claim.Spec.NodePool]

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/consolidation"
 	"purlin.dev/purlin/engine/internal/eviction"
 )
 
@@ -19,8 +20,8 @@ type memory struct {
 	// rounds counts the searches.
 	rounds int
 
-	// cursor is the consolidation search's. The search has run from its start on an unchanged problem if lapping is true.
-	cursor    int
+	// lap is the consolidation search's. It has been on the same problem from its start, and in vain, if lapping is true.
+	lap       consolidation.Lap
 	problem   uint64
 	lapping   bool
 	restUntil time.Time
@@ -62,13 +63,13 @@ func (m *memory) resting(problem uint64, now time.Time) bool {
 	if problem != m.problem {
 		m.problem, m.lapping, m.restUntil = problem, false, time.Time{}
 	}
-	m.lapping = m.lapping || m.cursor == 0
+	m.lapping = m.lapping || m.lap.AtStart()
 	return now.Before(m.restUntil)
 }
 
-// searched notes where a search ended.
-func (m *memory) searched(cursor int, moved bool, now time.Time) {
-	if m.cursor, m.lapping = cursor, m.lapping && !moved; cursor == 0 && m.lapping {
+// searched notes how a search ended.
+func (m *memory) searched(lapped, moved bool, now time.Time) {
+	if m.lapping = m.lapping && !moved; lapped && m.lapping {
 		m.restUntil = now.Add(restFor)
 	}
 }

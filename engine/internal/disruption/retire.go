@@ -18,8 +18,9 @@ import (
 
 const (
 	defaultExpireAfter v1alpha1.Span = "720h"
-	// plansPerPool bounds one search's plans for drifted and expired nodes. Each pool has its own, so none can stall another.
-	plansPerPool = 6
+	// workPerPool bounds, in Scenario.Work, one search's plans for drifted and expired nodes. Each pool has its own, so
+	// none can stall another.
+	workPerPool = 30_000
 )
 
 // due returns the reasons for which a node should be replaced.
@@ -50,11 +51,11 @@ func (d *decider) retire() {
 	fresh := d.scenario.Closing(func(n *planner.Node) bool { return len(due[n.Name]) > 0 })
 	for _, p := range d.pools {
 		queue := slices.DeleteFunc(slices.Clone(p.nodes), func(node *cluster.Node) bool { return len(due[node.Name]) == 0 || !d.free(node) })
-		plans := 0
+		limit := fresh.Work() + workPerPool
 		for _, node := range d.inTurn(queue) {
 			reason, why := d.permitted(p, node, due[node.Name])
 			if why == nil {
-				if plans++; plans > plansPerPool {
+				if fresh.Work() > limit {
 					break
 				}
 				why = d.replace(p, node, reason, fresh)
@@ -84,7 +85,7 @@ func (d *decider) inTurn(queue []*cluster.Node) []*cluster.Node {
 		}
 	}
 	turn := 0
-	if len(back) > plansPerPool {
+	if len(back) > 0 {
 		turn = d.memory.rounds % len(back)
 	}
 	return slices.Concat(front, back[turn:], back[:turn])
@@ -110,11 +111,16 @@ func (d *decider) permitted(p *pool, node *cluster.Node, reasons []string) (stri
 func (d *decider) replace(p *pool, node *cluster.Node, reason string, fresh *consolidation.Scenario) *stay {
 	without := []string{node.Name}
 	m := &move{reason: reason, sources: []*cluster.Node{node}, changes: d.changes[node.Name]}
-	m.plan = fresh.Plan(planner.Request{Pods: movable(node.Pods), Without: without, Reason: reason})
+	request := planner.Request{Pods: inEvictionOrder(node.Pods), Without: without, Reason: reason}
+	m.plan = fresh.Plan(request)
 	if len(m.plan.Unschedulable) > 0 {
 		refusal := m.plan.Unschedulable[0]
 		return &stay{reason: consolidation.ReasonNoPlace, pod: refusal.Pods[0].Name,
 			message: fmt.Sprintf("pod %s could run nowhere else: %s", refusal.Pods[0].Name, refusal.Message)}
+	}
+	// The node has to go, so it is tried even with a plan that stays tight.
+	if loose, ok := fresh.Loosen(request, m.plan, func(planner.Plan) bool { return true }); ok {
+		m.plan = loose
 	}
 	if full, why := d.limits.exceeded(&m.plan); why != nil && !d.mayBend(full, v1alpha1.AtLimitSurge) {
 		// Nothing can be called off once the node is gone, so the last such move's pods must be running first.

@@ -61,9 +61,9 @@ func newWorld(view *cluster.View, settings Settings, memory *memory, now time.Ti
 			members[node.Pool] = append(members[node.Pool], node)
 		}
 	}
-	for _, planned := range view.Snapshot.Pools {
-		if resolved := view.Pools[planned.Name]; len(members[planned.Name]) > 0 && resolved.Object.DeletionTimestamp == nil {
-			w.pools = append(w.pools, newPool(resolved, members[planned.Name]))
+	for _, listed := range view.Snapshot.Pools {
+		if resolved := view.Pools[listed.Name]; len(members[listed.Name]) > 0 && resolved.Object.DeletionTimestamp == nil {
+			w.pools = append(w.pools, newPool(resolved, members[listed.Name]))
 		}
 	}
 	return w
@@ -138,18 +138,36 @@ func movable(pods []planner.Pod) []planner.Pod {
 	return slices.DeleteFunc(slices.Clone(pods), func(pod planner.Pod) bool { return !eviction.Movable(pod.Object) })
 }
 
+// inEvictionOrder returns the movable pods, largest first.
+func inEvictionOrder(pods []planner.Pod) []planner.Pod {
+	var objects []*corev1.Pod
+	for _, pod := range movable(pods) {
+		objects = append(objects, pod.Object)
+	}
+	eviction.SortLargestFirst(objects)
+	return planned(objects)
+}
+
+func planned(pods []*corev1.Pod) []planner.Pod {
+	list := make([]planner.Pod, len(pods))
+	for i, pod := range pods {
+		list[i] = planner.Pod{Name: cluster.PodName(pod), Object: pod}
+	}
+	return list
+}
+
 // scenario returns the cluster once the chosen nodes and those being deleted are gone, and their pods and the waiting
 // ones have taken the room that they will.
 func (w *world) scenario(gone func(*cluster.Node) bool) *consolidation.Scenario {
 	request := planner.Request{Pods: slices.Clone(w.Displaced), Without: slices.Clone(w.Leaving), NoLaunch: true, Quick: true}
-	planned := map[string]bool{}
+	placed := map[string]bool{}
 	for _, pod := range w.Pending {
 		if pod.Planned != "" {
-			request.Pods, planned[pod.Name] = append(request.Pods, pod), true
+			request.Pods, placed[pod.Name] = append(request.Pods, pod), true
 		}
 	}
 	for _, pod := range w.unbound {
-		if name := cluster.PodName(pod); !planned[name] && eviction.Movable(pod) && w.now.Sub(pod.CreationTimestamp.Time) < newPodFor {
+		if name := cluster.PodName(pod); !placed[name] && eviction.Movable(pod) && w.now.Sub(pod.CreationTimestamp.Time) < newPodFor {
 			request.Pods = append(request.Pods, planner.Pod{Name: name, Object: pod})
 		}
 	}

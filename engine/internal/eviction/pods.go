@@ -78,8 +78,7 @@ func Ready(pod *corev1.Pod) bool {
 func Critical(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority }
 
 // Size is a pod's requests as one number, in which a core weighs as much as 4 GiB.
-func Size(pod *corev1.Pod) float64 {
-	requests := planner.Requests(pod)
+func Size(requests corev1.ResourceList) float64 {
 	return requests.Cpu().AsApproximateFloat64() + requests.Memory().AsApproximateFloat64()/(4<<30)
 }
 
@@ -88,7 +87,7 @@ func Size(pod *corev1.Pod) float64 {
 func SortLargestFirst(pods []*corev1.Pod) {
 	sizes := make(map[*corev1.Pod]float64, len(pods))
 	for _, pod := range pods {
-		sizes[pod] = Size(pod)
+		sizes[pod] = Size(planner.Requests(pod))
 	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))

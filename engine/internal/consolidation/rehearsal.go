@@ -1,0 +1,77 @@
+package consolidation
+
+import (
+	"fmt"
+	"slices"
+	"strings"
+
+	"purlin.dev/purlin/engine/internal/planner"
+)
+
+const (
+	// takes is how many of the ways in which kube-scheduler might choose are rehearsed.
+	takes = 3
+	// maxPaddings is how often a plan is made again with more room.
+	maxPaddings = 2
+	// standIn marks the name of a pod that is planned only to make room. No real name has a space.
+	standIn = " stand-in "
+)
+
+// Stranded returns the pods that kube-scheduler may leave Pending when they come in the given order, once the request's
+// nodes are closed and the plan's new ones are Ready. The plan may be empty.
+func (s *Scenario) Stranded(request planner.Request, plan planner.Plan) []planner.Pod {
+	stage := s
+	if len(plan.Nodes) > 0 {
+		stage = NewScenario(s.snapshot)
+		stage.work = s.work
+		for _, node := range plan.Nodes {
+			stage.snapshot.Nodes = append(stage.snapshot.Nodes, s.booting(node))
+		}
+	}
+	var worst []planner.Pod
+	for take := range uint64(takes) {
+		if stranded := stage.planner().Rehearse(request, take); len(stranded) > len(worst) {
+			worst = stranded
+		}
+	}
+	return worst
+}
+
+// Loosen adds room to a plan until kube-scheduler would place every pod. Nothing hands an evicted pod's successor to its
+// planned node, so a packing that is tight on paper leaves some Pending. It gives up, and returns false, on a plan that
+// affordable refuses.
+func (s *Scenario) Loosen(request planner.Request, plan planner.Plan, affordable func(planner.Plan) bool) (planner.Plan, bool) {
+	padded := request
+	for padding := 0; len(plan.Unschedulable) == 0 && affordable(plan); padding++ {
+		stranded := s.Stranded(request, plan)
+		if len(stranded) == 0 {
+			return withoutStandIns(plan), true
+		}
+		if padding == maxPaddings {
+			break
+		}
+		for _, pod := range stranded {
+			pod.Name = fmt.Sprint(pod.Name, standIn, padding)
+			padded.Pods = append(slices.Clip(padded.Pods), pod)
+		}
+		plan = s.Plan(padded)
+	}
+	return planner.Plan{}, false
+}
+
+func withoutStandIns(plan planner.Plan) planner.Plan {
+	actual := func(pods []planner.Pod) []planner.Pod {
+		return slices.DeleteFunc(slices.Clone(pods), func(pod planner.Pod) bool { return strings.Contains(pod.Name, standIn) })
+	}
+	for _, node := range plan.Nodes {
+		node.Pods = actual(node.Pods)
+	}
+	for i := range plan.Existing {
+		plan.Existing[i].Pods = actual(plan.Existing[i].Pods)
+	}
+	plan.Existing = slices.DeleteFunc(plan.Existing, func(a planner.Assignment) bool { return len(a.Pods) == 0 })
+	for i := range plan.Groups {
+		plan.Groups[i].Pods = actual(plan.Groups[i].Pods)
+	}
+	return plan
+}
