@@ -64,7 +64,12 @@ type Server struct {
 
 // Listen takes the port, so that the caller can print the address before it serves.
 func Listen(options Options) (*Server, error) {
-	listener, err := net.Listen("tcp", options.Address)
+	// An empty address would mean every address, on any port.
+	_, _, err := net.SplitHostPort(options.Address)
+	var listener net.Listener
+	if err == nil {
+		listener, err = net.Listen("tcp", options.Address)
+	}
 	if err != nil {
 		return nil, fmt.Errorf("the UI cannot listen on %q; give a free host:port: %w", options.Address, err)
 	}

@@ -31,6 +31,7 @@ func Offline(specs []v1alpha1.DecisionSpec, now time.Time) []v1alpha1.Decision {
 // complete fills in what every record has. A decision to act gets the given outcome, unless it has one.
 func complete(spec *v1alpha1.DecisionSpec, now time.Time, acting v1alpha1.DecisionOutcome) {
 	spec.Count, spec.FirstSeen, spec.LastSeen = 1, metav1.NewMicroTime(now), metav1.NewMicroTime(now)
+	spec.Summary = sentence(spec.Summary)
 	countTotals(spec)
 	if spec.Kind == v1alpha1.DecisionRefusal || spec.Kind == v1alpha1.DecisionBlocked {
 		spec.Outcome = v1alpha1.OutcomeNoAction

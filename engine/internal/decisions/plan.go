@@ -125,7 +125,9 @@ func newRefusal(refusal *planner.Refusal, pods []planner.Pod, about PlanContext)
 		spec.Rejections = append(spec.Rejections, v1alpha1.PoolRejection{Pool: pool.Pool, Reason: pool.Reason, Detail: pool.Detail})
 	}
 	countTotals(&spec)
-	spec.Summary = fmt.Sprintf("No node for %s: %s.", podsInWords(spec.Workloads), strings.TrimSuffix(refusal.Message, "."))
+	// The other pools are in the rejections, and would bury the nearest miss here.
+	nearest, _, _ := strings.Cut(refusal.Message, " Other pools: ")
+	spec.Summary = sentence(fmt.Sprintf("No node for %s: %s", podsInWords(spec.Workloads), nearest))
 	return spec
 }
 
@@ -215,6 +217,8 @@ func podsInWords(workloads []v1alpha1.DecisionWorkload) string {
 	}
 	return fmt.Sprintf("%s of %s and %d other workloads", plural(pods, "pod"), workloads[0].Name, len(workloads)-1)
 }
+
+func sentence(text string) string { return strings.TrimSuffix(text, ".") + "." }
 
 func plural(count int, noun string) string {
 	if count == 1 {

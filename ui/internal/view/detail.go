@@ -129,22 +129,32 @@ func figures(spec *v1alpha1.DecisionSpec) []Figure {
 	}
 	change := Figure{Label: "Price change", Value: Signed(price.Change) + "/h", Note: Monthly(price.Change) + " a month more"}
 	switch {
-	case spec.Outcome == v1alpha1.OutcomeAbandoned:
-		change.Note = "had it gone through"
 	case price.Change < 0:
 		change.Note, change.Tone = Monthly(price.Change)+" a month less", "good"
 	case price.Change == 0:
 		change.Note = "the same price"
 	}
 	list = append(list, change)
-	if price.Fleet > 0 && spec.Outcome != v1alpha1.OutcomeAbandoned {
+	if price.Fleet > 0 {
 		list = append(list, Figure{Label: "Fleet", Value: Dollars(max(price.Fleet+price.Change, 0)) + "/h", Note: "from " + Dollars(price.Fleet) + "/h"})
 	}
 	list = append(list, Figure{Label: "Pods", Value: number(totals.Pods), Note: podsNote(spec)}, nodesFigure(spec))
-	if price.LowerBound > 0 && spec.Kind == v1alpha1.DecisionLaunch {
-		list = append(list, Figure{Label: "Lower bound", Value: Dollars(price.LowerBound) + "/h", Note: "no plan costs less"})
+	if totals.Nodes > 0 && int(totals.Nodes) == len(spec.Nodes) {
+		list = append(list, fillFigure(spec.Nodes))
 	}
 	return list
+}
+
+func fillFigure(nodes []v1alpha1.DecisionNode) Figure {
+	var used, room v1alpha1.DecisionResources
+	for _, node := range nodes {
+		addResources(&room, node.Allocatable)
+		addResources(&used, node.Daemons)
+		for _, share := range node.Packing {
+			addResources(&used, share.DecisionResources)
+		}
+	}
+	return Figure{Label: "CPU packed", Value: Percent(fraction(used.CPUMillis, room.CPUMillis)), Note: "and " + Percent(fraction(used.MemoryMiB, room.MemoryMiB)) + " of memory"}
 }
 
 func podsNote(spec *v1alpha1.DecisionSpec) string {

@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 
@@ -28,8 +29,7 @@ type PolicyRow struct {
 	Violations int64                      `json:"violations"`
 	Violators  []v1alpha1.PolicyViolation `json:"violators,omitempty"`
 	// Decisions counts those in the history that hold a verdict of the policy.
-	Decisions int    `json:"decisions"`
-	Rego      string `json:"rego,omitempty"`
+	Decisions int `json:"decisions"`
 }
 
 // Policies lists the policies by name. Those of a plan made offline are known only by their verdicts.
@@ -52,7 +52,7 @@ func Policies(s *state.State, paging Paging) List[PolicyRow] {
 func policyRow(policy *v1alpha1.NodePolicy, decisions int) PolicyRow {
 	status := &policy.Status
 	row := PolicyRow{
-		Name: policy.Name, Hook: status.Hook, Mode: policy.Spec.Mode, Rego: policy.Spec.Rego, Decisions: decisions,
+		Name: policy.Name, Hook: status.Hook, Mode: policy.Spec.Mode, Decisions: decisions,
 		Ready:   meta.IsStatusConditionTrue(status.Conditions, v1alpha1.ConditionReady),
 		Denials: status.Denials, Errors: status.Errors, LastError: status.LastError, Violations: status.Violations, Violators: status.ViolationSamples,
 	}
@@ -106,7 +106,10 @@ func Plugins(s *state.State, paging Paging) List[PluginRow] {
 	for _, claim := range slices.SortedFunc(slices.Values(s.Claims), newestFirst) {
 		for name, digest := range claim.Status.Plugins {
 			if rows[name] == nil {
-				rows[name] = &PluginRow{Name: name, Source: "built in, or since deleted", Digest: digest, Ready: true}
+				rows[name] = &PluginRow{Name: name, Source: "a UserDataPlugin since deleted", Digest: digest, Ready: true}
+				if strings.HasPrefix(name, "family/") {
+					rows[name].Source = "built in"
+				}
 			}
 			rows[name].Nodes++
 			if class := claim.Spec.NodeClass; class != "" && !slices.Contains(rows[name].Classes, class) {

@@ -137,7 +137,9 @@ func nodeState(claim *v1alpha1.NodeClaim, sick string, offline bool) (word, why 
 	case offline:
 		return nodePlanned, "Part of the plan."
 	case claim.DeletionTimestamp != nil:
-		return nodeLeaving, "It is being drained and terminated."
+		return nodeLeaving, withReadyMessage("It is being drained and terminated", claim)
+	case claim.Status.Move != nil && claim.Status.Move.Phase != v1alpha1.MoveAbandoned:
+		return nodeLeaving, fmt.Sprintf("It is being removed (%s): %s.", strings.ToLower(claim.Status.Move.Reason), strings.ToLower(claim.Status.Move.Phase))
 	case !meta.IsStatusConditionTrue(claim.Status.Conditions, v1alpha1.ConditionReady):
 		return nodeStarting, startingWords(claim)
 	case sick != "":
@@ -149,10 +151,15 @@ func nodeState(claim *v1alpha1.NodeClaim, sick string, offline bool) (word, why 
 }
 
 func startingWords(claim *v1alpha1.NodeClaim) string {
-	if ready := meta.FindStatusCondition(claim.Status.Conditions, v1alpha1.ConditionReady); ready != nil && ready.Message != "" {
-		return "It is starting: " + sentence(ready.Message)
+	return withReadyMessage("It is starting", claim)
+}
+
+// withReadyMessage adds what the claim is waiting for.
+func withReadyMessage(words string, claim *v1alpha1.NodeClaim) string {
+	if waitingFor := faultOf(claim.Status.Conditions); waitingFor != "" {
+		words += ": " + waitingFor
 	}
-	return "It is starting."
+	return sentence(words)
 }
 
 func findClaim(s *state.State, name string) *v1alpha1.NodeClaim {

@@ -115,7 +115,7 @@ func shares(rows []*NodeRow, name func(*NodeRow) string) []Share {
 func prices(decisions []*state.Brief, since time.Time, now PricePoint) []PricePoint {
 	var points []PricePoint
 	for _, b := range slices.Backward(decisions) {
-		if b.Outcome == v1alpha1.OutcomeNoAction || b.Outcome == v1alpha1.OutcomePlanned || b.Outcome == v1alpha1.OutcomeAbandoned || b.LastSeen.After(now.Time) {
+		if b.Outcome == v1alpha1.OutcomeNoAction || b.Outcome == v1alpha1.OutcomePlanned || b.LastSeen.After(now.Time) {
 			continue
 		}
 		after := PricePoint{b.LastSeen.UTC(), rounded(max(b.Price.Fleet+b.Price.Change, 0))}

@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 )
@@ -19,6 +20,8 @@ type Picture struct {
 	CPU, Memory Bar
 	// Notes are sentences on what became of the node.
 	Notes []string
+	// ShowIDs is true of an instance that is gone or going, whose IDs are then found nowhere else.
+	ShowIDs bool
 }
 
 // Bar is one resource of a node.
@@ -94,8 +97,11 @@ func (p palette) bar(node v1alpha1.DecisionInstance, amount func(v1alpha1.Decisi
 
 func (p palette) newNode(node v1alpha1.DecisionNode) Picture {
 	picture := p.picture(node.DecisionInstance)
-	picture.State = node.State
+	picture.State, picture.ShowIDs = node.State, node.Failure != "" && node.InstanceID != ""
 	if node.Failure != "" {
+		if strings.Contains(node.Failure, node.StateReason) {
+			picture.Notes = nil
+		}
 		picture.Notes = slices.Insert(picture.Notes, 0, "It never became Ready: "+sentence(node.Failure))
 	}
 	if planned := node.Planned; planned != nil {
@@ -107,7 +113,8 @@ func (p palette) newNode(node v1alpha1.DecisionNode) Picture {
 
 func (p palette) removedNode(node v1alpha1.RemovedNode) Picture {
 	picture := p.picture(node.DecisionInstance)
-	if node.EvictedCount > 0 && len(node.Evicted) > 0 {
+	picture.ShowIDs = node.InstanceID != ""
+	if len(node.Evicted) > 0 {
 		names := node.Evicted[:min(len(node.Evicted), 12)]
 		list := some(names, len(names))
 		if more := int(node.EvictedCount) - len(names); more > 0 {

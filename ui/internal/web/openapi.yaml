@@ -1,1 +1,368 @@
 openapi: 3.0.3
+info:
+  title: Purlin
+  version: v1
+  description: |
+    The data of Purlin's pages. Everything is read-only. Prices are instance prices in dollars per hour, and fills are
+    fractions of allocatable that pods request. Later releases may add fields, kinds and states. Sentences are for
+    people, and may be reworded.
+servers:
+  - url: /api/v1
+security:
+  - {}
+  - token: []
+paths:
+  /overview:
+    get:
+      operationId: getOverview
+      summary: The fleet at a glance. Paging applies to the pending workloads.
+      parameters:
+        - {name: since, in: query, description: Where the price history starts. The default is 24h., schema: {$ref: "#/components/schemas/Moment"}}
+        - $ref: "#/components/parameters/page"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200": {description: The overview., content: {application/json: {schema: {$ref: "#/components/schemas/Overview"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /decisions:
+    get:
+      operationId: listDecisions
+      summary: Decisions, newest first.
+      parameters:
+        - {name: q, in: query, description: "A pod's whole name, or a part of the name of a workload, node or instance type, or of a summary.", schema: {type: string}}
+        - {name: kind, in: query, schema: {$ref: "#/components/schemas/Kind"}}
+        - {name: pool, in: query, schema: {type: string}}
+        - {name: policy, in: query, schema: {type: string}}
+        - {name: since, in: query, description: Last seen no earlier than this., schema: {$ref: "#/components/schemas/Moment"}}
+        - {name: until, in: query, description: First seen no later than this., schema: {$ref: "#/components/schemas/Moment"}}
+        - $ref: "#/components/parameters/page"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/DecisionList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /decisions/{name}:
+    get:
+      operationId: getDecision
+      summary: One whole Decision.
+      parameters:
+        - $ref: "#/components/parameters/name"
+        - {name: page, in: query, description: "Pages the nodes in the browser. It has no effect here, where all are given.", schema: {type: integer, minimum: 1}}
+      responses:
+        "200": {description: The record., content: {application/json: {schema: {$ref: "#/components/schemas/Decision"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /nodes:
+    get:
+      operationId: listNodes
+      summary: Purlin's nodes, launches in flight included.
+      parameters:
+        - {name: q, in: query, description: A part of a name or of an instance type., schema: {type: string}}
+        - {name: pool, in: query, schema: {type: string}}
+        - {name: zone, in: query, schema: {type: string}}
+        - {name: capacityType, in: query, schema: {type: string, enum: [on-demand, spot]}}
+        - {name: sort, in: query, description: "Newest, dearest, emptiest or largest saving forgone first, or by name.", schema: {type: string, default: newest, enum: [newest, price, fill, saving, name]}}
+        - $ref: "#/components/parameters/page"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/NodeList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /nodes/{name}:
+    get:
+      operationId: explainNode
+      summary: Why a node was bought, and why it stays or went. The name is a Node's or a NodeClaim's, or an instance ID.
+      parameters:
+        - $ref: "#/components/parameters/name"
+      responses:
+        "200": {description: The answer., content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /pods/{namespace}/{name}:
+    get:
+      operationId: explainPod
+      summary: Why a pod waits, or why it is where it is.
+      parameters:
+        - {name: namespace, in: path, required: true, schema: {type: string}}
+        - $ref: "#/components/parameters/name"
+      responses:
+        "200": {description: The answer., content: {application/json: {schema: {$ref: "#/components/schemas/Answer"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /policies:
+    get:
+      operationId: listPolicies
+      summary: Policies, by name.
+      parameters:
+        - $ref: "#/components/parameters/page"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/PolicyList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /plugins:
+    get:
+      operationId: listPlugins
+      summary: UserDataPlugins, and the modules that nodes were launched with, by name.
+      parameters:
+        - $ref: "#/components/parameters/page"
+        - $ref: "#/components/parameters/limit"
+      responses:
+        "200": {description: One page., content: {application/json: {schema: {$ref: "#/components/schemas/PluginList"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /search:
+    get:
+      operationId: search
+      summary: The first ten pods, nodes and Decisions that match.
+      parameters:
+        - {name: q, in: query, required: true, schema: {type: string, minLength: 1}}
+      responses:
+        "200": {description: What was found., content: {application/json: {schema: {$ref: "#/components/schemas/Results"}}}}
+        default: {$ref: "#/components/responses/Error"}
+  /openapi.yaml:
+    get:
+      operationId: getOpenAPI
+      summary: This file.
+      security: []
+      responses:
+        "200": {description: This file., content: {application/yaml: {schema: {type: string}}}}
+components:
+  securitySchemes:
+    token:
+      type: http
+      scheme: bearer
+      description: A Kubernetes token that may list Decisions. It is needed unless the UI listens on loopback.
+  parameters:
+    name: {name: name, in: path, required: true, schema: {type: string}}
+    page: {name: page, in: query, description: A page past the end is empty., schema: {type: integer, minimum: 1, maximum: 1000000, default: 1}}
+    limit: {name: limit, in: query, description: "Items on a page: by default 25, or 8 in the overview.", schema: {type: integer, minimum: 1, maximum: 500}}
+  responses:
+    Error:
+      description: |
+        400 for a bad or unknown parameter, 401 for a missing or unknown token, 403 for one that may not list Decisions,
+        404, 429 while many tokens are being tried, 502 when the API server fails, and 503 until the cluster has been read.
+      content:
+        application/json:
+          schema:
+            type: object
+            required: [error]
+            properties:
+              error: {type: string}
+  schemas:
+    Moment:
+      type: string
+      description: A span before now (15m, 6h, 7d), or an RFC 3339 time.
+    Time: {type: string, format: date-time}
+    Names: {type: array, items: {type: string}}
+    Kind:
+      type: string
+      enum: [Launch, Refusal, Consolidation, Blocked, Drift, Expiry, Repair, Interruption]
+    Paged:
+      type: object
+      required: [items, total, page, pages]
+      properties:
+        total: {type: integer}
+        page: {type: integer}
+        pages: {type: integer}
+    DecisionList:
+      allOf:
+        - $ref: "#/components/schemas/Paged"
+        - properties: {items: {type: array, items: {$ref: "#/components/schemas/DecisionRow"}}}
+    NodeList:
+      allOf:
+        - $ref: "#/components/schemas/Paged"
+        - properties: {items: {type: array, items: {$ref: "#/components/schemas/Node"}}}
+    PolicyList:
+      allOf:
+        - $ref: "#/components/schemas/Paged"
+        - properties: {items: {type: array, items: {$ref: "#/components/schemas/Policy"}}}
+    PluginList:
+      allOf:
+        - $ref: "#/components/schemas/Paged"
+        - properties: {items: {type: array, items: {$ref: "#/components/schemas/Plugin"}}}
+    Overview:
+      type: object
+      required: [pricePerHour, savingForgone, nodes, pods, pendingPods, cpuFill, memoryFill, prices, pools, zones, capacityTypes, pending, problems, recent]
+      properties:
+        pricePerHour: {type: number}
+        priceBefore: {type: number, description: "Of a plan made offline, the price of the fleet that it starts from."}
+        priceChange: {type: number, description: "Of a plan made offline, what it adds to that price."}
+        savingForgone: {type: number, description: The sum over the nodes.}
+        nodes: {type: integer}
+        pods: {type: integer, description: "Those on Purlin's nodes, but for those of DaemonSets."}
+        pendingPods: {type: integer}
+        cpuFill: {type: number}
+        memoryFill: {type: number}
+        prices:
+          type: array
+          description: Each price holds until the next. The last is the present one.
+          items:
+            type: object
+            required: [time, pricePerHour]
+            properties:
+              time: {$ref: "#/components/schemas/Time"}
+              pricePerHour: {type: number}
+        pools: {$ref: "#/components/schemas/Shares"}
+        zones: {$ref: "#/components/schemas/Shares"}
+        capacityTypes: {$ref: "#/components/schemas/Shares"}
+        pending:
+          allOf:
+            - $ref: "#/components/schemas/Paged"
+            - properties: {items: {type: array, items: {$ref: "#/components/schemas/Waiting"}}}
+        problems:
+          allOf:
+            - $ref: "#/components/schemas/Paged"
+            - properties: {items: {type: array, maxItems: 20, items: {$ref: "#/components/schemas/Problem"}}}
+        recent: {type: array, items: {$ref: "#/components/schemas/DecisionRow"}}
+    Shares:
+      type: array
+      items:
+        type: object
+        required: [name, nodes, pricePerHour]
+        properties:
+          name: {type: string}
+          nodes: {type: integer}
+          pricePerHour: {type: number}
+    Waiting:
+      type: object
+      description: Pods of one workload that have no node. The reason is that of the one that has waited longest.
+      required: [workload, pod, count, reason, message]
+      properties:
+        workload: {type: string}
+        pod: {type: string}
+        count: {type: integer}
+        since: {$ref: "#/components/schemas/Time"}
+        reason: {type: string}
+        message: {type: string}
+        decision: {type: string}
+        node: {type: string, description: The NodeClaim that is starting for the pod.}
+    Problem:
+      type: object
+      required: [kind, name, message]
+      properties:
+        kind: {type: string}
+        name: {type: string}
+        message: {type: string}
+    DecisionRow:
+      type: object
+      required: [name, kind, outcome, summary, count, firstSeen, lastSeen, priceChange]
+      properties:
+        name: {type: string}
+        kind: {$ref: "#/components/schemas/Kind"}
+        outcome: {type: string, enum: [Planned, InProgress, Completed, Failed, Abandoned, NoAction]}
+        summary: {type: string}
+        reason: {type: string}
+        shadow: {type: boolean}
+        count: {type: integer}
+        firstSeen: {$ref: "#/components/schemas/Time"}
+        lastSeen: {$ref: "#/components/schemas/Time"}
+        priceChange: {type: number}
+        pools: {$ref: "#/components/schemas/Names"}
+        policies: {$ref: "#/components/schemas/Names"}
+    Decision:
+      type: object
+      required: [name, spec]
+      properties:
+        name: {type: string}
+        spec:
+          type: object
+          description: The spec of the Decision resource, whose schema is its CRD's (kubectl explain decision.spec --recursive).
+          required: [kind, summary]
+          additionalProperties: true
+    Node:
+      type: object
+      required: [name, pool, instanceType, zone, capacityType, pricePerHour, state, pods, cpuFill, memoryFill, why]
+      properties:
+        name: {type: string, description: The NodeClaim's.}
+        nodeName: {type: string}
+        pool: {type: string}
+        instanceType: {type: string}
+        zone: {type: string}
+        capacityType: {type: string}
+        pricePerHour: {type: number}
+        created: {$ref: "#/components/schemas/Time"}
+        state: {type: string, enum: [Planned, Starting, Ready, NotReady, Leaving]}
+        pods: {type: integer}
+        cpuFill: {type: number}
+        memoryFill: {type: number}
+        why: {type: string, description: "Why it stays, or what it is doing if it is not Ready."}
+        stayReason: {type: string}
+        savingForgone: {type: number}
+    Answer:
+      type: object
+      required: [kind, name, state, headline, points, facts, history]
+      properties:
+        kind: {type: string, enum: [Pod, Node]}
+        name: {type: string}
+        state: {type: string}
+        headline: {type: string}
+        points:
+          type: array
+          items:
+            type: object
+            required: [question, text]
+            properties:
+              question: {type: string}
+              text: {type: string}
+              decision: {type: string}
+              node: {type: string}
+        facts:
+          type: array
+          items:
+            type: object
+            required: [label, value]
+            properties:
+              label: {type: string}
+              value: {type: string}
+        decision: {$ref: "#/components/schemas/Decision"}
+        history: {type: array, maxItems: 10, items: {$ref: "#/components/schemas/DecisionRow"}}
+    Policy:
+      type: object
+      required: [name, generation, ready, denials, errors, violations, decisions]
+      properties:
+        name: {type: string}
+        hook: {type: string}
+        mode: {type: string}
+        generation: {type: integer, description: "The one in force, or 0."}
+        ready: {type: boolean}
+        faults: {$ref: "#/components/schemas/Names"}
+        denials: {type: integer}
+        errors: {type: integer}
+        lastError: {type: string}
+        violations: {type: integer}
+        violators:
+          type: array
+          items:
+            type: object
+            required: [pod, node, message]
+            properties:
+              pod: {type: string}
+              node: {type: string}
+              message: {type: string}
+        decisions: {type: integer, description: Those in the history that hold a verdict of the policy.}
+    Plugin:
+      type: object
+      required: [name, source, ready, nodes]
+      properties:
+        name: {type: string}
+        source: {type: string}
+        digest: {type: string}
+        ready: {type: boolean}
+        fault: {type: string}
+        classes: {$ref: "#/components/schemas/Names"}
+        nodes: {type: integer}
+    Results:
+      type: object
+      required: [query, pods, nodes, decisions]
+      properties:
+        query: {type: string}
+        pod: {type: string, description: Set when the query is the whole name of exactly one pod.}
+        node: {type: string, description: Set when the query is the whole name of a node.}
+        pods:
+          allOf:
+            - $ref: "#/components/schemas/Paged"
+            - properties:
+                items:
+                  type: array
+                  items:
+                    type: object
+                    required: [name]
+                    properties:
+                      name: {type: string}
+                      node: {type: string}
+                      why: {type: string}
+        nodes: {$ref: "#/components/schemas/NodeList"}
+        decisions: {$ref: "#/components/schemas/DecisionList"}

@@ -35,7 +35,7 @@ var (
 // templates holds each page, parsed with the parts that all share. Parsing waits, as most commands draw nothing.
 var templates = sync.OnceValue(func() map[string]*template.Template {
 	functions := template.FuncMap{
-		"path": pathOf, "static": staticPath, "share": share, "chart": newChart, "pair": pair, "capital": capital,
+		"path": pathOf, "static": staticPath, "share": share, "chart": newChart, "pair": pair, "capital": capital, "clauses": clauses,
 		"lower": func(word any) string { return strings.ToLower(fmt.Sprint(word)) },
 		"list":  func(items ...string) []string { return items },
 		"add":   func(a, b int) int { return a + b },
@@ -127,6 +127,17 @@ func pair(p *page, value any) scoped { return scoped{p, value} }
 // share writes a fraction as an SVG length.
 func share(fraction float64) string {
 	return strconv.FormatFloat(min(max(fraction, 0), 1)*100, 'f', 2, 64) + "%"
+}
+
+// clauses parts a long headline after its first clause, so that the rest can be set smaller.
+func clauses(text string) [2]string {
+	const fitsOneLine = 90
+	for _, stop := range []string{". ", ": ", ", as "} {
+		if at := strings.Index(text, stop); at > 0 && at < fitsOneLine && len(text) > fitsOneLine {
+			return [2]string{text[:at+1], text[at+2:]}
+		}
+	}
+	return [2]string{text, ""}
 }
 
 func capital(text string) string {

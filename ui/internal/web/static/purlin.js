@@ -48,7 +48,7 @@ function refresh(fresh) {
   const identity = (element) => element?.getAttribute("href") ?? element?.parentElement?.id;
   const focused = shown.contains(document.activeElement) ? identity(document.activeElement) : null;
   shown.replaceChildren(...fresh.childNodes);
-  const successor = [...shown.querySelectorAll("a, summary, pre")].find((element) => focused && identity(element) === focused);
+  const successor = [...shown.querySelectorAll("a, summary")].find((element) => focused && identity(element) === focused);
   if (successor instanceof HTMLElement) {
     successor.focus({ preventScroll: true });
   }
