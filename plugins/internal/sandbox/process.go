@@ -197,7 +197,7 @@ func (w *worker) stop() {
 func (w *worker) causeOfDeath() error {
 	said := string(w.crash)
 	if strings.Contains(said, outOfMemory) || strings.Contains(said, "cannot allocate memory") {
-		return errors.New("exhausted the memory that the sandbox allows for its call stack and compiled code")
+		return errors.New("exhausted the memory that the sandbox allows for its call stack, or for compiling it")
 	}
 	firstLine, _, _ := strings.Cut(said, "\n")
 	return fmt.Errorf("%w: %s", ErrInterrupted, strings.TrimSpace(w.command.ProcessState.String()+" "+firstLine))

@@ -51,7 +51,11 @@ func serve() {
 	config := load.Config
 	// Growing linear memory holds the old copy beside the new.
 	toRun := 2*config.Memory + stackAllowance
-	toLoad := 64*mib + 48*int64(len(load.Data))
+	// Loading a Go module peaks at about 15 times its size when compiled, and 25 times when interpreted.
+	toLoad := 96*mib + 20*int64(len(load.Data))
+	if config.Interpret {
+		toLoad *= 2
+	}
 	confine(2 * (toLoad + toRun))
 
 	var module *Local

@@ -1,0 +1,63 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"purlin.dev/purlin/plugins"
+	"purlin.dev/purlin/plugins/families"
+)
+
+func init() {
+	register("plugins", "loading and running a large Go plugin (the built-in families) in the sandbox process", benchPlugins)
+}
+
+func benchPlugins(ctx context.Context, r *report) error {
+	wasm, err := families.Module()
+	if err != nil {
+		return err
+	}
+	r.figure("module", float64(len(wasm))/(1<<20), "MiB", "")
+	if err := errors.Join(timePlugin(ctx, r, "compiled", wasm, false), timePlugin(ctx, r, "interpreted", wasm, true)); err != nil {
+		return err
+	}
+	whole, err := measure(ctx, filepath.Join(r.dir, "user-data"), purlinBinary, "render", "-f", "examples/quickstart.yaml", "--instance-type", "m5.large")
+	if err == nil {
+		r.figure("purlin render, whole process", whole.wall.Seconds(), "s", "")
+	}
+	return err
+}
+
+func timePlugin(ctx context.Context, r *report, form string, wasm []byte, oneOff bool) error {
+	file, err := os.Open("plugins/templates/hello.request.json")
+	if err != nil {
+		return err
+	}
+	defer file.Close()
+	request, err := plugins.ReadRequest(file)
+	if err != nil {
+		return err
+	}
+	start := time.Now()
+	module, err := plugins.Load(ctx, wasm, plugins.Options{OneOff: oneOff})
+	if err != nil {
+		return err
+	}
+	defer module.Close()
+	r.figure(form+": load", time.Since(start).Seconds(), "s", "")
+	times := make([]float64, 21)
+	for i := range times {
+		start = time.Now()
+		if response, err := module.Run(ctx, request); err != nil || response.Error != "" {
+			return errors.Join(err, errors.New(response.Error))
+		}
+		times[i] = time.Since(start).Seconds() * 1000
+	}
+	slices.Sort(times)
+	r.figure(form+": one uncached AL2023 render", times[len(times)/2], "ms", "median of 21")
+	return nil
+}
