@@ -6,6 +6,7 @@ import (
 
 	"purlin.dev/purlin/engine/internal/manifest"
 	"purlin.dev/purlin/engine/internal/offline"
+	"purlin.dev/purlin/engine/internal/snapshot"
 )
 
 type (
@@ -21,6 +22,10 @@ type (
 	Rendered = offline.Rendered
 	// Conversion is Karpenter's resources as Purlin's.
 	Conversion = manifest.Conversion
+	// SnapshotOptions say which cluster to save. Each is a flag of `purlin snapshot`.
+	SnapshotOptions = snapshot.Options
+	// Snapshot is a cluster at one moment, in a form that Plan reads.
+	Snapshot = snapshot.Snapshot
 )
 
 // Plan chooses nodes for the pods of some manifests, with no cluster and no AWS account.
@@ -36,4 +41,9 @@ func Render(ctx context.Context, options RenderOptions) (*Rendered, error) {
 // Convert turns the Karpenter resources in some files, folders or "-" (stdin) into Purlin's.
 func Convert(paths []string, stdin io.Reader) (*Conversion, error) {
 	return manifest.Convert(paths, stdin)
+}
+
+// TakeSnapshot saves what the planner needs from a live cluster. It changes nothing, and saves no secrets.
+func TakeSnapshot(ctx context.Context, options SnapshotOptions) (*Snapshot, error) {
+	return snapshot.Take(ctx, options)
 }

@@ -7,6 +7,7 @@ import (
 	"strings"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/aws"
 	"purlin.dev/purlin/engine/internal/crd"
 )
 
@@ -86,6 +87,9 @@ func (c *conversion) finishClass(name string, path crd.Path, spec object) {
 		if strings.HasPrefix(key, "kubernetes.io/cluster/") {
 			delete(tags, key)
 			c.differ("the tag %s is left out, since Purlin sets the cluster's tag itself", key)
+		} else if aws.IsReservedTag(key) {
+			delete(tags, key)
+			c.lose(path.With("tags", key), "is reserved: a running Karpenter would take an instance with this tag for its own")
 		}
 	}
 	if strings.Contains(spec.text("userData"), v1alpha1.TaintKarpenterUnregistered) {

@@ -22,6 +22,17 @@ type Result struct {
 	Differences []string
 }
 
+// Add takes in what the CRD's check found in one of Objects. A field that Purlin does not know is a loss.
+func (r *Result) Add(faults []crd.Fault) {
+	for _, fault := range faults {
+		if fault.Unknown {
+			r.Losses = append(r.Losses, fault)
+		} else {
+			r.Faults = append(r.Faults, fault)
+		}
+	}
+}
+
 // Always lists the differences that hold for any input.
 var Always = []string{
 	"Purlin chooses nodes by price, so expect other instance types and counts; among pools of equal weight, price decides",

@@ -107,15 +107,24 @@ func yamlNode(schema *crd.Schema, value any) *yaml.Node {
 			}
 		}
 	case string:
-		node.SetString(value)
-		_, readsAsBoolean := olderBooleans[value]
-		// Quotes keep a placeholder text once it is filled in, and their absence lets it become a number.
-		wantsText := schema == nil || schema.Type == "string"
-		if readsAsBoolean || strings.EqualFold(value, "y") || strings.EqualFold(value, "n") || crd.IsPlaceholder(value) && wantsText && node.Style == 0 {
+		if node.SetString(value); needsQuotes(schema, value) {
 			node.Style = yaml.DoubleQuotedStyle
 		}
 	default:
 		_ = node.Encode(value) // Numbers, booleans and null always encode.
 	}
 	return node
+}
+
+// needsQuotes covers the text that the encoder would write so that it reads as something else.
+func needsQuotes(schema *crd.Schema, text string) bool {
+	if strings.Contains(text, "\n") {
+		return strings.HasPrefix(strings.TrimLeft(text, "\n"), "\t") // A block cannot begin with a tab.
+	}
+	if crd.IsPlaceholder(text) {
+		// Quotes keep it text once it is filled in, and their absence lets it become a number.
+		return schema == nil || schema.Type == "string"
+	}
+	_, boolean := olderBooleans[text]
+	return boolean || strings.EqualFold(text, "y") || strings.EqualFold(text, "n")
 }

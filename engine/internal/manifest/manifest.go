@@ -123,7 +123,7 @@ func readEntries(paths []string, stdin io.Reader) ([]*entry, error) {
 				entries = append(entries, e)
 			}
 		}
-		if added := entries[before:]; !f.found && len(added) > 0 && !slices.ContainsFunc(added, func(e *entry) bool { return e.Kind != "" }) {
+		if added := entries[before:]; !f.found && len(added) > 0 && !slices.ContainsFunc(added, func(e *entry) bool { return e.Kind != "" || e.err != nil }) {
 			added[0].err = added[0].errorf(nil, "this is not a Kubernetes object: it has no kind")
 		}
 	}

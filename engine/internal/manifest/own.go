@@ -13,6 +13,7 @@ import (
 	kjson "k8s.io/apimachinery/pkg/util/json"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
+	"purlin.dev/purlin/engine/internal/aws"
 	"purlin.dev/purlin/engine/internal/convert"
 	"purlin.dev/purlin/engine/internal/crd"
 	"purlin.dev/purlin/engine/internal/nodespec"
@@ -68,13 +69,7 @@ func convertKarpenter(entries []*entry) []converted {
 	}
 	for i, result := range convert.All(objects) {
 		for _, object := range result.Objects {
-			for _, fault := range crd.Of(object["kind"].(string)).Check(object) {
-				if fault.Unknown {
-					result.Losses = append(result.Losses, fault)
-				} else {
-					result.Faults = append(result.Faults, fault)
-				}
-			}
+			result.Add(crd.Of(object["kind"].(string)).Check(object))
 		}
 		results[i].Result = result
 		results[i].entry.err = results[i].entry.faults(result.Faults)
@@ -138,7 +133,7 @@ func (e *entry) keep(objects ...map[string]any) error {
 		case *v1alpha1.NodePool:
 			err = nodespec.ValidatePool(object)
 		case *v1alpha1.NodeClass:
-			err = nodespec.ValidateClass(object)
+			err = cmp.Or(nodespec.ValidateClass(object), aws.ValidateTags(object.Spec.Tags))
 		}
 		if err != nil {
 			return e.errorf(nil, "%v", err)

@@ -28,7 +28,7 @@ const (
 // Resources returns a node's capacity and allocatable. Observed, which may be nil, is the capacity that such a node
 // really reported. It replaces the estimate for each resource that it has, but for pods, which follow the settings.
 func (p *Template) Resources(t *catalog.InstanceType, node Node, declared Declared, observed corev1.ResourceList) (capacity, allocatable corev1.ResourceList) {
-	kubelet := mergeKubelet(&node.Kubelet, &declared.Kubelet)
+	kubelet := MergeKubelet(&node.Kubelet, &declared.Kubelet)
 	capacity = p.estimateCapacity(t)
 	for name, quantity := range observed {
 		// A device plugin that has not started yet reports zero.

@@ -10,8 +10,8 @@ import (
 	"purlin.dev/purlin/engine/api/v1alpha1"
 )
 
-// mergeKubelet lays each layer over those before it, key by key, inside maps too. A layer may be nil.
-func mergeKubelet(layers ...*v1alpha1.Kubelet) v1alpha1.Kubelet {
+// MergeKubelet lays each layer over those before it, key by key, inside maps too. A layer may be nil.
+func MergeKubelet(layers ...*v1alpha1.Kubelet) v1alpha1.Kubelet {
 	var merged v1alpha1.Kubelet
 	into := reflect.ValueOf(&merged).Elem()
 	for _, layer := range layers {

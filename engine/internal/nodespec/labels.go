@@ -36,6 +36,16 @@ func OfferingLabel(key string) bool {
 	return strings.HasPrefix(key, "karpenter.k8s.aws/")
 }
 
+// ManagedLabel reports whether a label names the node or tracks its life, so that a pool may neither set nor select it.
+func ManagedLabel(key string) bool {
+	switch key {
+	case corev1.LabelHostname, v1alpha1.LabelKarpenterNodePool, v1alpha1.LabelNodePool, v1alpha1.LabelNodeClass,
+		v1alpha1.LabelNodeClaim, v1alpha1.LabelRegistered, v1alpha1.LabelInitialized:
+		return true
+	}
+	return false
+}
+
 // kubeletMaySet reports whether kubelet starts with the key in --node-labels.
 func kubeletMaySet(key string) bool {
 	prefix, _, ok := strings.Cut(key, "/")
@@ -68,6 +78,19 @@ func StartupTaint(pool *v1alpha1.NodePool, taint corev1.Taint) bool {
 		return true
 	}
 	return strings.HasSuffix(taint.Key, "/agent-not-ready") || strings.HasPrefix(taint.Key, "readiness.k8s.io/")
+}
+
+// LastingTaints returns the taints that pods must tolerate: the pool's, and those that its user data adds.
+func LastingTaints(pool *v1alpha1.NodePool, declared ...Declared) []corev1.Taint {
+	taints := slices.Clone(pool.Spec.Template.Spec.Taints)
+	for _, d := range declared {
+		for _, taint := range d.Taints {
+			if !StartupTaint(pool, taint) && !hasTaint(taints, taint) {
+				taints = append(taints, taint)
+			}
+		}
+	}
+	return taints
 }
 
 func hasTaint(taints []corev1.Taint, taint corev1.Taint) bool {

@@ -1,10 +1,8 @@
 package nodespec
 
 import (
-	"errors"
 	"fmt"
 	"maps"
-	"net/netip"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -56,7 +54,7 @@ func NewTemplate(pool *v1alpha1.NodePool, class *v1alpha1.NodeClass, cluster Clu
 		Family:              Family(class),
 		Labels:              map[string]string{v1alpha1.LabelNodePool: pool.Name},
 		Taints:              slices.Concat(spec.Taints, spec.StartupTaints, []corev1.Taint{RegistrationTaint()}),
-		Kubelet:             mergeKubelet(&v1alpha1.Kubelet{EvictionHard: defaultEviction(p.image)}, class.Spec.Kubelet, spec.Kubelet),
+		Kubelet:             MergeKubelet(&v1alpha1.Kubelet{EvictionHard: defaultEviction(p.image)}, class.Spec.Kubelet, spec.Kubelet),
 		KubeletExtraArgs:    class.Spec.KubeletExtraArgs,
 		InstanceStorePolicy: class.Spec.InstanceStorePolicy,
 	}
@@ -206,34 +204,4 @@ func (p *Template) podsToReserveFor(t *catalog.InstanceType, maxPods int64) int6
 // reservedMillicores is 6% of the first core, 1% of the second, 0.5% of the next two and 0.25% of the rest.
 func reservedMillicores(cores int64) int64 {
 	return 60 + 10*min(cores-1, 1) + 5*min(max(cores-2, 0), 2) + 5*max(cores-4, 0)/2
-}
-
-func (c Cluster) ipv6() bool {
-	if c.IPFamily != "" {
-		return c.IPFamily == "ipv6"
-	}
-	prefix, err := netip.ParsePrefix(c.ServiceCIDR)
-	return err == nil && prefix.Addr().Is6()
-}
-
-// dns returns the DNS Service's addresses, else the tenth of the service range, which is where EKS puts that Service.
-func (c Cluster) dns() ([]string, error) {
-	if len(c.DNS) > 0 {
-		return c.DNS, nil
-	}
-	if c.ServiceCIDR == "" {
-		return nil, errors.New("the cluster has no DNS Service and its service CIDR is not known; set kubelet.clusterDNS")
-	}
-	prefix, err := netip.ParsePrefix(c.ServiceCIDR)
-	if err != nil {
-		return nil, fmt.Errorf("the service CIDR %q is not a range such as 10.100.0.0/16", c.ServiceCIDR)
-	}
-	address := prefix.Masked().Addr()
-	for range 10 {
-		address = address.Next()
-	}
-	if !prefix.Contains(address) {
-		return nil, fmt.Errorf("the service CIDR %s is too small to hold the usual DNS address; set kubelet.clusterDNS", prefix)
-	}
-	return []string{address.String()}, nil
 }

@@ -56,7 +56,7 @@ func Validate(pool *v1alpha1.NodePool, class *v1alpha1.NodeClass) error {
 		return fmt.Errorf("NodeClass %s: %w", class.Name, err)
 	}
 	var f faults
-	f.kubeletPairs(mergeKubelet(class.Spec.Kubelet, pool.Spec.Template.Spec.Kubelet))
+	f.kubeletPairs(MergeKubelet(class.Spec.Kubelet, pool.Spec.Template.Spec.Kubelet))
 	if err := f.err(); err != nil {
 		return fmt.Errorf("NodePool %s with NodeClass %s: %w", pool.Name, class.Name, err)
 	}
@@ -137,9 +137,7 @@ func (f *faults) label(path, key string, values ...string) {
 	for _, value := range values {
 		f.value(path, value)
 	}
-	switch key {
-	case corev1.LabelHostname, v1alpha1.LabelKarpenterNodePool, v1alpha1.LabelNodePool, v1alpha1.LabelNodeClass,
-		v1alpha1.LabelNodeClaim, v1alpha1.LabelRegistered, v1alpha1.LabelInitialized:
+	if ManagedLabel(key) {
 		f.add(path, "%s is set on each node for you; remove it", key)
 	}
 }

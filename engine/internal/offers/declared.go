@@ -3,11 +3,7 @@ package offers
 import (
 	"context"
 	"fmt"
-	"slices"
 
-	corev1 "k8s.io/api/core/v1"
-
-	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/nodespec"
 )
 
@@ -52,17 +48,4 @@ func (d *declarations) of(ctx context.Context, node nodespec.Node) (nodespec.Dec
 	d.known[key] = declared
 	d.all = append(d.all, declared)
 	return declared, nil
-}
-
-// withTaints returns the pool's lasting taints and the user data's. One that only some types get counts for all.
-func (d *declarations) withTaints(pool *v1alpha1.NodePool) []corev1.Taint {
-	taints := slices.Clone(pool.Spec.Template.Spec.Taints)
-	for _, declared := range d.all {
-		for _, taint := range declared.Taints {
-			if !nodespec.StartupTaint(pool, taint) && !slices.ContainsFunc(taints, func(t corev1.Taint) bool { return t.MatchTaint(&taint) }) {
-				taints = append(taints, taint)
-			}
-		}
-	}
-	return taints
 }

@@ -87,7 +87,7 @@ func Build(ctx context.Context, in Input) (*Pool, error) {
 	pool := b.pool
 	pool.InstanceTypes = len(pool.types)
 	pool.Kubelet = nodespec.KubeletValues(in.Pool, in.Class, in.Cluster, b.declarations.all...)
-	pool.Taints = b.declarations.withTaints(in.Pool)
+	pool.Taints = nodespec.LastingTaints(in.Pool, b.declarations.all...) // One that only some types get counts for all.
 	if len(pool.Offerings) == 0 {
 		pool.NotReady = b.filter.whyNone()
 	}
@@ -161,7 +161,7 @@ func (b *builder) add(ctx context.Context, t *catalog.InstanceType) error {
 		return err
 	}
 	for key, value := range declared.Labels {
-		if _, taken := machine.Labels[key]; !taken && !nodespec.OfferingLabel(key) && key != v1alpha1.LabelKarpenterNodePool {
+		if _, taken := machine.Labels[key]; !taken && !nodespec.OfferingLabel(key) && !nodespec.ManagedLabel(key) {
 			machine.Labels[key] = value
 		}
 	}

@@ -18,6 +18,8 @@ import (
 	"purlin.dev/purlin/engine/internal/planner"
 )
 
+const ebsDriver = "ebs.csi.aws.com"
+
 // nodes returns the input's nodes, as yet without pods.
 func (s *session) nodes(pools []*planner.Pool) ([]*planner.Node, error) {
 	volumeLimits := map[string]int{}

@@ -7,6 +7,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
+	storagev1 "k8s.io/api/storage/v1"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/cluster"
@@ -107,7 +108,9 @@ func (s *session) snapshot(ctx context.Context, schedulers []string) (snapshot p
 		// A node that is listed without its DaemonSet pods still needs room for them.
 		node.Booting = !slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return cluster.BelongsToNode(pod.Object) })
 	}
-	snapshot.VolumeClaims, snapshot.Volumes, snapshot.StorageClasses = storage.claims, storage.volumes, storage.classes
+	snapshot.VolumeClaims = storage.claims
+	snapshot.Volumes = manifest.All[*corev1.PersistentVolume](s.input)
+	snapshot.StorageClasses = manifest.All[*storagev1.StorageClass](s.input)
 	snapshot.DaemonSets = s.daemonSets()
 	snapshot.Namespaces = manifest.All[*corev1.Namespace](s.input)
 	snapshot.LimitRanges = manifest.All[*corev1.LimitRange](s.input)
@@ -136,16 +139,14 @@ func (s *session) repack(snapshot *planner.Snapshot, request *planner.Request, s
 			if node.Offering.CapacityType == v1alpha1.CapacitySpot && !s.catalog.HasSpotPrices() {
 				s.note("the catalog has no spot prices, so today's spot nodes count at the on-demand price")
 			}
-			for _, pod := range moving {
-				request.Pods = append(request.Pods, planner.Pod{Name: pod.Name, Object: unbound(pod.Object)})
-			}
+			request.Pods = append(request.Pods, moving...)
 			continue
 		}
 		node.Closed = true
 		kept = append(kept, node)
 	}
 	if len(unpriced) > 0 {
-		s.note("nodes of no type in the catalog keep their pods, and are in neither price: %s", few(unpriced))
+		s.note("nodes that the catalog has no price for keep their pods, and are in neither price: %s", few(unpriced))
 	}
 	if len(shared) > 0 {
 		s.note("nodes with pods of other schedulers (see --scheduler-names) keep their pods, and are in neither price: %s", few(shared))

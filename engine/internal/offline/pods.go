@@ -97,21 +97,12 @@ func (c *census) add(name string, pod *corev1.Pod) {
 		if pod.Spec.NodeName != "" {
 			c.nodeless = append(c.nodeless, name)
 		}
-		c.pending = append(c.pending, planner.Pod{Name: name, Object: unbound(pod)})
+		c.pending = append(c.pending, planner.Pod{Name: name, Object: pod})
 	}
 }
 
 func serves(schedulers []string, pod *corev1.Pod) bool {
 	return slices.Contains(schedulers, cmp.Or(pod.Spec.SchedulerName, corev1.DefaultSchedulerName))
-}
-
-func unbound(pod *corev1.Pod) *corev1.Pod {
-	if pod.Spec.NodeName == "" {
-		return pod
-	}
-	copied := *pod
-	copied.Spec.NodeName = ""
-	return &copied
 }
 
 // addReplicas names replicas from 0, passing over the names that other pods have.

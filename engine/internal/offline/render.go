@@ -36,24 +36,13 @@ type Rendered struct {
 // caBundleBytes is about the size of an EKS cluster's encoded certificate.
 const caBundleBytes = 1500
 
-// cluster fills in the facts that are missing. The placeholders have the right form, so that plugins accept them.
+// cluster fills in the facts that are missing. Without a service CIDR, the input hints at the IP family.
 func (s *session) cluster(facts Facts, pool *v1alpha1.NodePool, class *v1alpha1.NodeClass) Facts {
-	facts.Name = cmp.Or(facts.Name, "CLUSTER-NAME")
-	facts.Endpoint = cmp.Or(facts.Endpoint, "https://CLUSTER-ENDPOINT")
-	facts.CABundle = cmp.Or(facts.CABundle, "PLACEHOLDERCERTIFICATEAUTHORITY0")
-	facts.Version = cmp.Or(facts.Version, "1.34")
 	facts.Region = cmp.Or(facts.Region, s.catalog.Region)
-	if facts.ServiceCIDR == "" {
-		facts.ServiceCIDR = "10.100.0.0/16"
-		if dns := firstDNS(facts, pool, class); strings.Contains(dns, ":") || s.hasIPv6Nodes() {
-			facts.ServiceCIDR = "fd00::/108"
-		}
-	}
-	facts.IPFamily = "ipv4"
-	if strings.Contains(facts.ServiceCIDR, ":") {
+	if facts.ServiceCIDR == "" && (strings.Contains(firstDNS(facts, pool, class), ":") || s.hasIPv6Nodes()) {
 		facts.IPFamily = "ipv6"
 	}
-	return facts
+	return nodespec.Placeholders(facts)
 }
 
 func firstDNS(facts Facts, pool *v1alpha1.NodePool, class *v1alpha1.NodeClass) string {

@@ -11,76 +11,56 @@ import (
 	"purlin.dev/purlin/engine/internal/manifest"
 )
 
-const (
-	ebsDriver = "ebs.csi.aws.com"
-	// assumedClass cannot be a real StorageClass's name.
-	assumedClass = "(default)"
-)
-
-// volumes completes the input's storage. Manifests seldom hold all that a cluster would, and a pod whose claim or class
-// is missing would never be scheduled, so what is missing is taken to be a new EBS volume in whichever zone suits.
+// volumes completes the input's storage. Manifests seldom hold all that a cluster would, and a pod whose claim is missing
+// would never be scheduled, so what is missing is taken to be a new EBS volume in whichever zone suits.
 type volumes struct {
-	claims  []*corev1.PersistentVolumeClaim
-	volumes []*corev1.PersistentVolume
-	classes []*storagev1.StorageClass
-
-	claimNames   map[string]bool
-	defaultClass string
+	claims     []*corev1.PersistentVolumeClaim
+	claimNames map[string]bool
 	// assumed names what was missing.
 	assumed []string
 }
 
 func newVolumes(input *manifest.Input) *volumes {
-	v := &volumes{volumes: manifest.All[*corev1.PersistentVolume](input), classes: manifest.All[*storagev1.StorageClass](input),
-		claimNames: map[string]bool{}, defaultClass: assumedClass}
-	for _, class := range v.classes {
-		if class.Annotations["storageclass.kubernetes.io/is-default-class"] == "true" {
-			v.defaultClass = class.Name
-		}
-	}
+	v := &volumes{claimNames: map[string]bool{}}
 	known := map[string]bool{}
-	for _, volume := range v.volumes {
+	for _, volume := range manifest.All[*corev1.PersistentVolume](input) {
 		known[volume.Name] = true
 	}
+	hasClasses := len(manifest.All[*storagev1.StorageClass](input)) > 0
 	for _, claim := range manifest.All[*corev1.PersistentVolumeClaim](input) {
-		if name := claim.Spec.VolumeName; name != "" && !known[name] {
+		name := claim.Spec.VolumeName
+		if name != "" && !known[name] {
 			v.assumed = append(v.assumed, "PersistentVolume "+name)
-			claim.Spec.VolumeName, claim.Status, claim.Annotations = "", corev1.PersistentVolumeClaimStatus{}, nil
 		}
-		v.addClaim(claim)
+		if name != "" && !known[name] || name == "" && !hasClasses {
+			// To the planner, a claim with no UID is yet to be made.
+			claim.Spec.VolumeName, claim.UID = "", ""
+		}
+		v.add(claim)
 	}
 	return v
 }
 
-func (v *volumes) addClaim(claim *corev1.PersistentVolumeClaim) {
-	if claim.Spec.VolumeName == "" {
-		v.provideClass(&claim.Spec)
-	}
+func (v *volumes) add(claim *corev1.PersistentVolumeClaim) {
 	v.claims, v.claimNames[qualified(claim)] = append(v.claims, claim), true
 }
 
-func (v *volumes) provideClass(spec *corev1.PersistentVolumeClaimSpec) {
-	if spec.StorageClassName == nil {
-		spec.StorageClassName = &v.defaultClass
+// provide adds a claim if the input lacks it, and reports whether it did.
+func (v *volumes) provide(namespace, name string, spec corev1.PersistentVolumeClaimSpec) bool {
+	if v.claimNames[namespace+"/"+name] {
+		return false
 	}
-	if name := *spec.StorageClassName; name != "" && named(v.classes, name) == nil {
-		class := &storagev1.StorageClass{Provisioner: ebsDriver, VolumeBindingMode: new(storagev1.VolumeBindingWaitForFirstConsumer)}
-		class.Name = name
-		v.classes, v.assumed = append(v.classes, class), append(v.assumed, "StorageClass "+name)
-	}
+	claim := &corev1.PersistentVolumeClaim{Spec: spec}
+	claim.Namespace, claim.Name = namespace, name
+	v.add(claim)
+	return true
 }
 
-// provideFor supplies the claims and classes that a pod names.
+// provideFor supplies the claims that a pod names.
 func (v *volumes) provideFor(pod *corev1.Pod) {
 	for _, volume := range pod.Spec.Volumes {
-		if volume.Ephemeral != nil && volume.Ephemeral.VolumeClaimTemplate != nil {
-			v.provideClass(&volume.Ephemeral.VolumeClaimTemplate.Spec)
-		}
-		if source := volume.PersistentVolumeClaim; source != nil && !v.claimNames[pod.Namespace+"/"+source.ClaimName] {
-			claim := &corev1.PersistentVolumeClaim{}
-			claim.Namespace, claim.Name = pod.Namespace, source.ClaimName
-			v.assumed = append(v.assumed, "PersistentVolumeClaim "+qualified(claim))
-			v.addClaim(claim)
+		if source := volume.PersistentVolumeClaim; source != nil && v.provide(pod.Namespace, source.ClaimName, corev1.PersistentVolumeClaimSpec{}) {
+			v.assumed = append(v.assumed, "PersistentVolumeClaim "+pod.Namespace+"/"+source.ClaimName)
 		}
 	}
 }
@@ -94,11 +74,7 @@ func (v *volumes) withClaims(shared *corev1.Pod, set *appsv1.StatefulSet, ordina
 		name := template.Name + "-" + pod.Name
 		pod.Spec.Volumes = append(pod.Spec.Volumes, corev1.Volume{Name: template.Name,
 			VolumeSource: corev1.VolumeSource{PersistentVolumeClaim: &corev1.PersistentVolumeClaimVolumeSource{ClaimName: name}}})
-		if !v.claimNames[set.Namespace+"/"+name] {
-			claim := &corev1.PersistentVolumeClaim{Spec: template.Spec}
-			claim.Namespace, claim.Name = set.Namespace, name
-			v.addClaim(claim)
-		}
+		v.provide(set.Namespace, name, template.Spec)
 	}
 	return &pod
 }

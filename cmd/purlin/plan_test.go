@@ -1,0 +1,162 @@
+package main
+
+import (
+	"bytes"
+	"encoding/json"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+const toyCatalog = "../../engine/internal/catalog/testdata/toy-catalog.json"
+
+func purlinWith(t *testing.T, stdin string, args ...string) (stdout, stderr string, status int) {
+	t.Helper()
+	var out, notes bytes.Buffer
+	status = run(t.Context(), args, strings.NewReader(stdin), &out, &notes)
+	return out.String(), notes.String(), status
+}
+
+func wantAll(t *testing.T, text string, parts ...string) {
+	t.Helper()
+	for _, part := range parts {
+		if !strings.Contains(strings.Join(strings.Fields(text), " "), part) {
+			t.Errorf("%q is not in:\n%s", part, text)
+		}
+	}
+}
+
+func deploymentOf(name, replicas, cpu string) string {
+	return "---\n{apiVersion: apps/v1, kind: Deployment, metadata: {name: " + name + "}, spec: {replicas: " + replicas +
+		", template: {spec: {containers: [{name: c, resources: {requests: {cpu: " + cpu + "}}}]}}}}\n"
+}
+
+func TestExamplesRunAsTheirCommentsSay(t *testing.T) {
+	t.Chdir("../..")
+	want := map[string][]string{
+		"plan -f examples/quickstart.yaml":                               {"for 23 pods", "Lower bound"},
+		"plan -f examples/pools.yaml":                                    {"for 14 pods", "g4dn.xlarge"},
+		"plan -f examples/pools.yaml --policy examples/db-off-spot.rego": {"on-demand-1", "on-demand-2", "Without policies"},
+		"plan -f examples/repack.yaml --repack":                          {"Today: 2 nodes, $0.768 an hour", "a month less"},
+		"convert -f examples/karpenter.yaml":                             {`role: "KarpenterNodeRole-${CLUSTER_NAME}"`, "maxPods: 58"},
+
+		"render -f examples/quickstart.yaml --pool general --instance-type m5.large":                            {"maxPods: 29"},
+		"render -f examples/pools.yaml --pool gpu --instance-type g4dn.xlarge":                                  {"max-pods = 20", "200Mi"},
+		"render -f examples/karpenter.yaml --pool default --instance-type m5.large --service-cidr 10.10.0.0/16": {"- 10.0.1.100", "cidr: 10.10.0.0/16", "sysctl --system"},
+	}
+	files, _ := filepath.Glob("examples/*.*")
+	ran := map[string]bool{}
+	for _, file := range files {
+		text, err := os.ReadFile(file)
+		if err != nil {
+			t.Fatal(err)
+		}
+		commands := regexp.MustCompile(`(?m)^# +purlin (.*)$`).FindAllStringSubmatch(string(text), -1)
+		if len(commands) == 0 {
+			t.Errorf("%s does not say how to run it", file)
+		}
+		for _, command := range commands {
+			stdout, stderr, status := purlinWith(t, "", strings.Fields(command[1])...)
+			if status != 0 || want[command[1]] == nil {
+				t.Errorf("%s gave status %d, or nothing is expected of it: %s", command[1], status, stderr)
+			}
+			wantAll(t, stdout, want[command[1]]...)
+			ran[command[1]] = true
+		}
+	}
+	if len(ran) != len(want) {
+		t.Errorf("ran %d commands, want %d", len(ran), len(want))
+	}
+}
+
+func TestPlanPrintsTheContractsJSON(t *testing.T) {
+	stdout, _, status := purlinWith(t, deploymentOf("web", "2", "900m"), "plan", "-f", "-", "--catalog", toyCatalog, "-o", "json")
+	var compact bytes.Buffer
+	if err := json.Compact(&compact, []byte(stdout)); err != nil || status != 0 {
+		t.Fatalf("status %d, %v", status, err)
+	}
+	const want = `{"nodes":[{"name":"default-1","pool":"default","instanceType":"toy1.small","zone":"a","capacityType":"on-demand",` +
+		`"pricePerHour":0.1,"pods":["default/web-0","default/web-1"],"requested":{"cpuMillis":1800,"memoryMiB":0},` +
+		`"allocatable":{"cpuMillis":1900,"memoryMiB":7000}}],"existing":[],"unschedulable":[],"pricePerHour":0.1,"lowerBoundPerHour":`
+	if !strings.HasPrefix(compact.String(), want) {
+		t.Errorf("got  %s\nwant %s", &compact, want)
+	}
+}
+
+func TestPlanTable(t *testing.T) {
+	args := []string{"plan", "-f", "-", "--catalog", toyCatalog}
+	stdout, stderr, status := purlinWith(t, deploymentOf("web", "2", "900m")+deploymentOf("big", "5", "64"), args...)
+	if status != exitUnschedulable {
+		t.Errorf("status %d", status)
+	}
+	wantAll(t, stdout, "default-1 toy1.small a on-demand 2 95% 0% $0.100 $73 web x2", "1 new node for 2 pods: $0.100 an hour, $73 a month",
+		"Unschedulable, 5 pods: default/big-0, default/big-1, default/big-2 and 2 more")
+	wantAll(t, stderr, "no NodePool in the input", "assuming AL2023")
+
+	many := deploymentOf("web", "1000", "7")
+	stdout, _, _ = purlinWith(t, many, args...)
+	wantAll(t, stdout, "default toy1.large on-demand 1000 1000 89% 0% $400.000 $292,000", "1,000 new nodes")
+	if stdout, _, _ = purlinWith(t, many, append(args, "-o", "wide")...); !strings.Contains(stdout, "default-1000 ") {
+		t.Error("-o wide does not list every node")
+	}
+}
+
+func TestOfflineCommandsFailClearly(t *testing.T) {
+	const example = " -f ../../examples/pools.yaml "
+	for command, want := range map[string]struct {
+		status int
+		text   string
+	}{
+		"plan":                                                               {exitUsage, "give the manifests with -f"},
+		"plan -o yaml" + example:                                             {exitUsage, "must be table, wide or json"},
+		"plan --plugin x" + example:                                          {exitUsage, "NAME=FILE.wasm"},
+		"plan -f nowhere.yaml":                                               {exitFailed, "nowhere.yaml: no such file"},
+		"plan --catalog nowhere" + example:                                   {exitFailed, "reading the catalog"},
+		"plan --policy nowhere.rego" + example:                               {exitFailed, "reading a policy"},
+		"render --pool gpu" + example:                                        {exitUsage, "give an --instance-type"},
+		"convert" + example:                                                  {exitFailed, "holds no NodePool, EC2NodeClass"},
+		"snapshot --kubeconfig nowhere":                                      {exitFailed, "finding the cluster"},
+		"render --instance-type m5.large" + example:                          {exitFailed, "several pools (spot, on-demand, gpu)"},
+		"render --instance-type m5.large --pool gpus" + example:              {exitFailed, `did you mean "gpu"?`},
+		"render --instance-type m5.lage --pool gpu" + example:                {exitFailed, `did you mean "m5.large"?`},
+		"render --instance-type m5.large --service-cidr 10.10.0.0" + example: {exitUsage, "is not a range"},
+	} {
+		stdout, stderr, status := purlinWith(t, "", strings.Fields(command)...)
+		if status != want.status || stdout != "" || !strings.Contains(stderr, want.text) {
+			t.Errorf("%s: status %d, stdout %q, stderr %q; want %+v", command, status, stdout, stderr, want)
+		}
+	}
+}
+
+func TestRenderDiffShowsWhatAChangeDoes(t *testing.T) {
+	text, err := os.ReadFile("../../examples/quickstart.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	class := strings.Replace(strings.Split(string(text), "---\n")[1], "spec:\n", "spec:\n  kubelet: {maxPods: 50}\n", 1)
+	stdout, stderr, status := purlinWith(t, class, "render", "-f", "../../examples/quickstart.yaml", "--instance-type", "m5.large", "--diff", "-")
+	changes := regexp.MustCompile(`(?m)^[-+] .*$`).FindAllString(stdout, -1)
+	if got := strings.Join(strings.Fields(strings.Join(changes, " ")), " "); status != 0 || got != "- maxPods: 50 + maxPods: 29" {
+		t.Errorf("status %d: %s%s", status, stderr, stdout)
+	}
+}
+
+func TestConvertPrintsNothingUntilALossIsAccepted(t *testing.T) {
+	text, err := os.ReadFile("../../examples/karpenter.yaml")
+	if err != nil {
+		t.Fatal(err)
+	}
+	lossy := string(text) + "  placementGroupSelector: {name: rack}\n"
+	for _, command := range []string{"convert", "plan"} {
+		stdout, stderr, status := purlinWith(t, lossy, command, "-f", "-")
+		if status != exitFailed || stdout != "" || !strings.Contains(stderr, "(EC2NodeClass default): spec.placementGroupSelector: is not supported") {
+			t.Errorf("%s: status %d: %s%s", command, status, stderr, stdout)
+		}
+	}
+	stdout, stderr, status := purlinWith(t, lossy, "convert", "-f", "-", "--accept-loss")
+	if status != 0 || strings.Contains(stdout, "placementGroupSelector") || !strings.Contains(stderr, "placementGroupSelector") {
+		t.Errorf("status %d: %s%s", status, stderr, stdout)
+	}
+}

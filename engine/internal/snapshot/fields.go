@@ -1,0 +1,116 @@
+package snapshot
+
+import (
+	"maps"
+	"slices"
+	"strings"
+
+	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// fields says which members of an object to copy. A nil value copies the member whole. A list is copied element by element.
+type fields map[string]fields
+
+func whole(names ...string) fields {
+	f := fields{}
+	for _, name := range names {
+		f[name] = nil
+	}
+	return f
+}
+
+func (f fields) with(more fields) fields {
+	both := maps.Clone(f)
+	maps.Copy(both, more)
+	return both
+}
+
+var (
+	metadataFields  = whole("name", "namespace", "uid", "generation", "labels", "annotations", "ownerReferences", "creationTimestamp", "deletionTimestamp")
+	containerFields = whole("name", "image", "resources", "restartPolicy", "ports")
+	statusFields    = whole("name", "resources", "allocatedResources")
+	claimFields     = whole("accessModes", "resources", "selector", "storageClassName", "volumeMode", "volumeName")
+	podSpecFields   = whole("nodeName", "nodeSelector", "affinity", "tolerations", "topologySpreadConstraints", "schedulerName", "schedulingGates",
+		"priority", "priorityClassName", "preemptionPolicy", "runtimeClassName", "overhead", "resources", "resourceClaims", "hostNetwork", "os", "serviceAccountName",
+	).with(fields{"containers": containerFields, "initContainers": containerFields, "volumes": {
+		"name": nil, "persistentVolumeClaim": nil, "awsElasticBlockStore": whole("volumeID", "readOnly"), "csi": whole("driver"),
+		"ephemeral": {"volumeClaimTemplate": {"spec": claimFields}},
+	}})
+)
+
+type kubernetesResource struct {
+	resource schema.GroupVersionResource
+	fields   fields
+}
+
+func v1(group, resource string) schema.GroupVersionResource {
+	return schema.GroupVersionResource{Group: group, Version: "v1", Resource: resource}
+}
+
+// kubernetesResources has pods before nodes and volumes, so that what a saved pod refers to is saved too.
+var kubernetesResources = []kubernetesResource{
+	{v1("", "pods"), fields{"spec": podSpecFields, "status": whole("phase", "resources", "allocatedResources").with(fields{
+		"conditions": whole("type", "status", "reason"), "containerStatuses": statusFields, "initContainerStatuses": statusFields})}},
+	{v1("", "nodes"), fields{"spec": whole("taints", "unschedulable", "providerID"),
+		"status": whole("capacity", "allocatable", "addresses").with(fields{"conditions": whole("type", "status")})}},
+	{v1("", "namespaces"), fields{}},
+	{v1("", "limitranges"), whole("spec")},
+	{v1("", "persistentvolumeclaims"), fields{"spec": claimFields, "status": whole("phase")}},
+	{v1("", "persistentvolumes"), fields{"status": whole("phase"), "spec": whole("accessModes", "capacity", "claimRef", "nodeAffinity", "storageClassName", "volumeMode").with(fields{
+		"csi": whole("driver", "volumeHandle"), "awsElasticBlockStore": whole("volumeID"), "local": whole("path"), "hostPath": whole("path")})}},
+	{v1("apps", "daemonsets"), fields{"spec": {"selector": nil, "template": {"metadata": whole("labels"), "spec": podSpecFields}}}},
+	{v1("storage.k8s.io", "storageclasses"), whole("provisioner", "volumeBindingMode", "allowedTopologies")},
+	{v1("storage.k8s.io", "csinodes"), fields{"spec": {"drivers": whole("name", "allocatable")}}},
+	{v1("scheduling.k8s.io", "priorityclasses"), whole("value", "globalDefault", "preemptionPolicy")},
+	{v1("node.k8s.io", "runtimeclasses"), whole("handler", "overhead", "scheduling")},
+}
+
+var (
+	poolFields = fields{"spec": whole("disruption", "limits", "weight", "preferences", "pricing").with(fields{
+		"template": {"metadata": whole("labels"), "spec": nil}})}
+	classFields = fields{"status": whole("subnets", "amis"), "spec": whole("amiFamily", "amiSelectorTerms", "subnetSelectorTerms", "securityGroupSelectorTerms",
+		"role", "instanceProfile", "kubelet", "podNetworking", "blockDeviceMappings", "instanceStorePolicy")}
+	policyFields = fields{"spec": nil, "status": whole("lastGood")}
+)
+
+// plannerAnnotations start the keys of the annotations that affect scheduling. Any other may hold a secret.
+var plannerAnnotations = []string{"purlin.dev/", "karpenter.sh/do-not-", corev1.MirrorPodAnnotationKey, "storageclass.kubernetes.io/is-default-class",
+	"volume.kubernetes.io/", "volume.beta.kubernetes.io/storage-class", "pv.kubernetes.io/"}
+
+// copyOf copies an object's kind, its metadata and the given fields.
+func (t *taker) copyOf(object map[string]any, f fields) map[string]any {
+	copied := f.with(fields{"apiVersion": nil, "kind": nil, "metadata": metadataFields}).copy(object).(map[string]any)
+	metadata, _ := copied["metadata"].(map[string]any)
+	annotations, _ := metadata["annotations"].(map[string]any)
+	maps.DeleteFunc(annotations, func(key string, _ any) bool {
+		return !slices.Contains(t.KeepAnnotations, key) && !slices.ContainsFunc(plannerAnnotations, func(prefix string) bool { return strings.HasPrefix(key, prefix) })
+	})
+	if len(annotations) == 0 {
+		delete(metadata, "annotations")
+	}
+	return copied
+}
+
+func (f fields) copy(value any) any {
+	if f == nil {
+		return value
+	}
+	switch value := value.(type) {
+	case map[string]any:
+		copied := map[string]any{}
+		for name, inner := range f {
+			if member := value[name]; member != nil {
+				copied[name] = inner.copy(member)
+			}
+		}
+		return copied
+	case []any:
+		copied := make([]any, len(value))
+		for i, element := range value {
+			copied[i] = f.copy(element)
+		}
+		return copied
+	}
+	return nil
+}
