@@ -3,12 +3,15 @@ package main
 import (
 	"bufio"
 	"fmt"
+	"runtime"
+	"time"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/spf13/cobra"
 
 	"purlin.dev/purlin/engine"
+	"purlin.dev/purlin/ui"
 )
 
 func init() { commands = append(commands, newPlanCommand) }
@@ -17,6 +20,8 @@ type planFlags struct {
 	sourceFlags
 	options engine.PlanOptions
 	output  string
+	serve   bool
+	address string
 }
 
 func newPlanCommand() *cobra.Command {
@@ -38,6 +43,8 @@ whatever else affects scheduling. The exit status is 3 when some pods are unsche
 	flags.StringArrayVar(&f.options.Policies, "policy", nil, "a policy in a `FILE.rego`, beside the input's NodePolicy objects (repeatable)")
 	flags.StringVarP(&f.output, "output", "o", "table", "the `FORMAT`: table, wide (a row for every node) or json")
 	flags.BoolVar(&f.options.Repack, "repack", false, "plan a fresh fleet for the pods on the input's nodes too, and show today's price beside it")
+	flags.BoolVar(&f.serve, "serve", false, "also show the plan in the web UI, until interrupted")
+	flags.StringVar(&f.address, "address", "127.0.0.1:8082", "the loopback `HOST:PORT` on which --serve listens; port 0 picks a free one")
 	flags.StringSliceVar(&f.options.SchedulerNames, "scheduler-names", []string{"default-scheduler"}, "schedulers whose pods are planned")
 	return command
 }
@@ -49,7 +56,13 @@ func (f *planFlags) run(c *cobra.Command) (err error) {
 	if f.options.Source, err = f.source(c); err != nil {
 		return err
 	}
+	if c.Flags().Changed("address") && !f.serve {
+		return usagef("--address needs --serve")
+	}
+	// A plan is over in a moment, and a small heap would spend much of it collecting. These pages are never touched.
+	ballast := make([]byte, 24<<20)
 	report, err := engine.Plan(c.Context(), f.options)
+	runtime.KeepAlive(ballast)
 	if err != nil {
 		return err
 	}
@@ -57,10 +70,22 @@ func (f *planFlags) run(c *cobra.Command) (err error) {
 	if err := f.print(c, report); err != nil {
 		return err
 	}
+	if f.serve {
+		return f.servePlan(c, report)
+	}
 	if len(report.Unschedulable) > 0 {
 		return errUnschedulable
 	}
 	return nil
+}
+
+func (f *planFlags) servePlan(c *cobra.Command, report *engine.PlanReport) error {
+	server, err := ui.Listen(ui.Options{Address: f.address})
+	if err != nil {
+		return fmt.Errorf("%w; choose another with --address", err)
+	}
+	fmt.Fprintf(c.ErrOrStderr(), "The plan is at %s (Ctrl-C stops).\n", server.URL())
+	return server.Serve(c.Context(), ui.PlanSource(report.Decisions(time.Now())))
 }
 
 func (f *planFlags) print(c *cobra.Command, report *engine.PlanReport) error {

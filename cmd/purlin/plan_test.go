@@ -1,8 +1,12 @@
 package main
 
 import (
+	"bufio"
 	"bytes"
+	"context"
 	"encoding/json"
+	"io"
+	"net/http"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -100,6 +104,31 @@ func TestPlanTable(t *testing.T) {
 	wantAll(t, stdout, "default toy1.large on-demand 1000 1000 89% 0% $400.000 $292,000", "1,000 new nodes")
 	if stdout, _, _ = purlinWith(t, many, append(args, "-o", "wide")...); !strings.Contains(stdout, "default-1000 ") {
 		t.Error("-o wide does not list every node")
+	}
+}
+
+func TestPlanServesItselfUntilInterrupted(t *testing.T) {
+	ctx, interrupt := context.WithCancel(t.Context())
+	defer interrupt()
+	notes, stderr := io.Pipe()
+	status := make(chan int, 1)
+	go func() {
+		defer stderr.Close()
+		status <- run(ctx, strings.Fields("plan -f ../../examples/repack.yaml --repack --serve --address 127.0.0.1:0"), nil, io.Discard, stderr)
+	}()
+	var url string
+	for lines := bufio.NewScanner(notes); url == "" && lines.Scan(); {
+		url = regexp.MustCompile(`http://127[^ ]*`).FindString(lines.Text())
+	}
+	response, err := http.Get(strings.TrimSuffix(url, "/") + "/api/v1/decisions")
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer response.Body.Close()
+	body, _ := io.ReadAll(response.Body)
+	wantAll(t, string(body), "for 3 pods", "fleet costs $0.768 an hour")
+	if interrupt(); <-status != 0 {
+		t.Error("an interrupt is not a failure")
 	}
 }
 

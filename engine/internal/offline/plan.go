@@ -48,7 +48,9 @@ func Plan(ctx context.Context, options PlanOptions) (*Report, error) {
 	request := planner.Request{Pods: pending, Reason: v1alpha1.ReasonPendingPods}
 	var today *Today
 	if options.Repack {
-		today = s.repack(&snapshot, &request, options.SchedulerNames)
+		if today, err = s.repack(ctx, &snapshot, &request, options.SchedulerNames); err != nil {
+			return nil, err
+		}
 	}
 	if len(request.Pods) == 0 {
 		s.note("the input has no pod that needs a place")
@@ -104,56 +106,18 @@ func (s *session) snapshot(ctx context.Context, schedulers []string) (snapshot p
 	if len(storage.assumed) > 0 {
 		s.note("storage that the input lacks is taken to be new EBS volumes, in any zone: %s", few(storage.assumed))
 	}
+	snapshot.DaemonSets = s.daemonSets()
 	for _, node := range snapshot.Nodes {
 		// A node that is listed without its DaemonSet pods still needs room for them.
-		node.Booting = !slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return cluster.BelongsToNode(pod.Object) })
+		node.Booting = len(snapshot.DaemonSets) > 0 &&
+			!slices.ContainsFunc(node.Pods, func(pod planner.Pod) bool { return cluster.BelongsToNode(pod.Object) })
 	}
 	snapshot.VolumeClaims = storage.claims
 	snapshot.Volumes = manifest.All[*corev1.PersistentVolume](s.input)
 	snapshot.StorageClasses = manifest.All[*storagev1.StorageClass](s.input)
-	snapshot.DaemonSets = s.daemonSets()
 	snapshot.Namespaces = manifest.All[*corev1.Namespace](s.input)
 	snapshot.LimitRanges = manifest.All[*corev1.LimitRange](s.input)
 	snapshot.PriorityClasses = manifest.All[*schedulingv1.PriorityClass](s.input)
 	snapshot.RuntimeClasses = manifest.All[*nodev1.RuntimeClass](s.input)
 	return snapshot, pending, nil
-}
-
-// repack takes away every node that has a price, and adds its pods to the request.
-func (s *session) repack(snapshot *planner.Snapshot, request *planner.Request, schedulers []string) *Today {
-	today := &Today{PendingPods: len(request.Pods)}
-	var kept []*planner.Node
-	var unpriced, shared []string
-	for _, node := range snapshot.Nodes {
-		moving := slices.DeleteFunc(slices.Clone(node.Pods), func(pod planner.Pod) bool {
-			return cluster.BelongsToNode(pod.Object) || pod.Object.DeletionTimestamp != nil
-		})
-		switch {
-		case node.Offering == nil:
-			unpriced = append(unpriced, node.Name)
-		case slices.ContainsFunc(moving, func(pod planner.Pod) bool { return !serves(schedulers, pod.Object) }):
-			shared = append(shared, node.Name)
-		default:
-			today.Nodes++
-			today.PricePerHour += node.Price
-			if node.Offering.CapacityType == v1alpha1.CapacitySpot && !s.catalog.HasSpotPrices() {
-				s.note("the catalog has no spot prices, so today's spot nodes count at the on-demand price")
-			}
-			request.Pods = append(request.Pods, moving...)
-			continue
-		}
-		node.Closed = true
-		kept = append(kept, node)
-	}
-	if len(unpriced) > 0 {
-		s.note("nodes that the catalog has no price for keep their pods, and are in neither price: %s", few(unpriced))
-	}
-	if len(shared) > 0 {
-		s.note("nodes with pods of other schedulers (see --scheduler-names) keep their pods, and are in neither price: %s", few(shared))
-	}
-	if len(snapshot.Nodes) == 0 {
-		s.note("the input has no Node to compare with; purlin snapshot saves a cluster's")
-	}
-	snapshot.Nodes, today.PricePerHour = kept, rounded(today.PricePerHour)
-	return today
 }

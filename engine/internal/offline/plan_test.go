@@ -209,6 +209,18 @@ func TestRepack(t *testing.T) {
 	wantNote(t, report, "in neither price: fargate")
 }
 
+func TestRepackKeepsTheNodesThatKarpenterItselfRunsOn(t *testing.T) {
+	const offPools = "affinity: {nodeAffinity: {requiredDuringSchedulingIgnoredDuringExecution: {nodeSelectorTerms: [{matchExpressions: [{key: karpenter.sh/nodepool, operator: DoesNotExist}]}]}}}"
+	report := planOf(t, PlanOptions{Source: Source{Catalog: toy}, Repack: true}, pool("", ""),
+		strings.Replace(node("pooled", "toy1.large", "7900m", ""), "labels: {", "labels: {karpenter.sh/nodepool: general, ", 1), pod("a", "1", "nodeName: pooled", ""),
+		node("system", "toy1.small", "1900m", ""), pod("karpenter", "1", "nodeName: system, "+offPools, ""),
+		node("spare", "toy1.small", "1900m", ""), pod("b", "500m", "nodeName: spare", ""))
+	if got := placed(report); got != "a b" || *report.Today != (Today{Nodes: 2, PricePerHour: 0.5}) {
+		t.Errorf("got %q beside %+v", got, report.Today)
+	}
+	wantNote(t, report, "in neither price: system")
+}
+
 func TestPoliciesShowTheirPrice(t *testing.T) {
 	const rego = `package purlin.placement
 deny contains "no small nodes" if input.offering.vcpu < 4`
@@ -234,7 +246,8 @@ func TestFaultsBetweenObjects(t *testing.T) {
 	for want, input := range map[string]string{
 		`(NodePool general): spec.template.spec.nodeClassRef.name: the input has no NodeClass "defaul"; did you mean "default"?`: strings.Replace(pool("", ""), "default", "defaul", 1) + class(""),
 		"(Deployment b): its 2000000000 replicas take the input over the limit of 1000000 pods":                                  controller("apps/v1", "Deployment", "b", "replicas: 2000000000"),
-		"(Node old): status.allocatable: is required":                                                                            object("v1", "Node", "old", ""),
+		"over the limit of 100000 volume claims":      controller("apps/v1", "StatefulSet", "b", "replicas: 100001, volumeClaimTemplates: [{metadata: {name: data}}]"),
+		"(Node old): status.allocatable: is required": object("v1", "Node", "old", ""),
 	} {
 		_, err := Plan(t.Context(), PlanOptions{Source: Source{Paths: []string{"-"}, Stdin: strings.NewReader(input)}})
 		if err == nil || !strings.Contains(err.Error(), want) {

@@ -17,6 +17,9 @@ import (
 // maxPods bounds a plan's input, replicas included.
 const maxPods = 1_000_000
 
+// maxClaims bounds the claims made from templates, since each replica that has one is an object of its own.
+const maxClaims = 100_000
+
 // census sorts the input's pods into those on nodes and those that need a place.
 type census struct {
 	*session
@@ -49,14 +52,9 @@ func (s *session) pendingPods(nodes []*planner.Node, volumes *volumes, scheduler
 			w.replicas = max(w.replicas-1, 0)
 		}
 	}
-	total := len(pods)
-	for _, w := range controllers.all {
-		if total += w.replicas; total > maxPods {
-			return nil, fmt.Errorf("%s: its %d replicas take the input over the limit of %d pods", s.input.Place(w.object), w.replicas, maxPods)
-		}
-	}
-	if total > maxPods {
-		return nil, fmt.Errorf("the input has %d pods, which is over the limit of %d", total, maxPods)
+	total, err := s.countPods(len(pods), controllers.all)
+	if err != nil {
+		return nil, err
 	}
 
 	c.pending = make([]planner.Pod, 0, total)
@@ -79,6 +77,26 @@ func (s *session) pendingPods(nodes []*planner.Node, volumes *volumes, scheduler
 		s.note("pods of other schedulers are left out (see --scheduler-names): %s", few(c.foreign))
 	}
 	return c.pending, nil
+}
+
+// countPods adds the workloads' replicas to the written pods, and applies the limits before any replica is made.
+func (s *session) countPods(pods int, workloads []*workload) (int, error) {
+	if pods > maxPods {
+		return 0, fmt.Errorf("the input has %d pods, which is over the limit of %d", pods, maxPods)
+	}
+	claims := 0
+	for _, w := range workloads {
+		if set, ok := w.object.(*appsv1.StatefulSet); ok {
+			claims += w.replicas * len(set.Spec.VolumeClaimTemplates)
+		}
+		switch pods += w.replicas; {
+		case pods > maxPods:
+			return 0, fmt.Errorf("%s: its %d replicas take the input over the limit of %d pods", s.input.Place(w.object), w.replicas, maxPods)
+		case claims > maxClaims:
+			return 0, fmt.Errorf("%s: its %d replicas take the input over the limit of %d volume claims", s.input.Place(w.object), w.replicas, maxClaims)
+		}
+	}
+	return pods, nil
 }
 
 func (c *census) admit(pod *corev1.Pod) {
