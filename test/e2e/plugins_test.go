@@ -165,7 +165,7 @@ func shareClass(t *testing.T, e *harness.Test) {
 	e.Eventually("the planner refuses the pod for the user data's taint", func() error {
 		events := e.Events("intolerant")
 		return harness.Want(slices.ContainsFunc(events, func(event corev1.Event) bool {
-			return strings.Contains(event.Message, "mine=a") || strings.Contains(event.Message, "plain (UntoleratedTaint)")
+			return strings.Contains(event.Message, "mine=a")
 		}), "its events are %v", events)
 	})
 	for pool, maxPods := range map[string]int64{"dense": 20, "plain": 10} {

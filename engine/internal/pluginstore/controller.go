@@ -63,10 +63,11 @@ func (s *Store) Reconcile(ctx context.Context, req ctrl.Request) (ctrl.Result, e
 		leads = true
 	default:
 	}
+	mayChange := plugin.Spec.OCI == nil && (e.failure != nil || plugin.Spec.Digest == "")
 	switch {
-	case e.failure != nil && mayPass(e.failure):
+	case mayPass(e.failure):
 		return ctrl.Result{}, e.failure
-	case !leads, plugin.Spec.OCI == nil && (e.failure != nil || plugin.Spec.Digest == ""):
+	case !leads || mayChange:
 		return ctrl.Result{RequeueAfter: pollEvery}, nil
 	}
 	return ctrl.Result{}, nil
@@ -84,7 +85,7 @@ func (s *Store) update(ctx context.Context, plugin *v1alpha1.UserDataPlugin, e e
 		e = entry{uid: plugin.UID}
 	}
 	attempt := fmt.Sprint(plugin.Generation, " ", s.revision(ctx, plugin.Spec))
-	if attempt == e.attempt && (e.failure == nil || !mayPass(e.failure)) {
+	if attempt == e.attempt && !mayPass(e.failure) {
 		return e
 	}
 	e.attempt = attempt

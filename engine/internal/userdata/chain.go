@@ -31,6 +31,7 @@ type chain struct {
 	request  sdk.Request
 	declared sdk.Declared
 	warnings []string
+	modules  map[string]string
 	// givenDNS may be a command's placeholder, which a plugin may hand back.
 	givenDNS []string
 	// sizes says where the bytes came from.
@@ -42,8 +43,7 @@ func render(ctx context.Context, in Input, modules []*plugins.Module, families r
 	if err != nil {
 		return nil, err
 	}
-	c := &chain{request: request, givenDNS: in.Node.Kubelet.ClusterDNS, sizes: []string{fmt.Sprintf("userData is %d bytes", len(in.UserData))}}
-	result := &Result{}
+	c := &chain{request: request, modules: map[string]string{}, givenDNS: in.Node.Kubelet.ClusterDNS, sizes: []string{fmt.Sprintf("userData is %d bytes", len(in.UserData))}}
 	for i, reference := range in.Plugins {
 		var config json.RawMessage
 		if reference.Config != nil {
@@ -54,9 +54,9 @@ func render(ctx context.Context, in Input, modules []*plugins.Module, families r
 		if err := c.run(ctx, fmt.Sprintf("plugin %q", reference.Name), modules[i], config); err != nil {
 			return nil, err
 		}
-		result.Modules = with(result.Modules, map[string]string{reference.Name: modules[i].Digest()})
+		c.modules[reference.Name] = modules[i].Digest()
 	}
-	result.UserDigest = c.digest()
+	result := &Result{UserDigest: c.digest(), Modules: c.modules}
 	if err := c.finish(ctx, families); err != nil {
 		return nil, err
 	}
@@ -77,6 +77,7 @@ func render(ctx context.Context, in Input, modules []*plugins.Module, families r
 func (c *chain) finish(ctx context.Context, families runner) error {
 	family, text := c.request.Node.Family, c.request.UserData
 	if family != customFamily {
+		c.modules["family/"+family] = families.Digest()
 		return c.run(ctx, "family "+family, families, nil)
 	}
 	if !strings.Contains(text, v1alpha1.TaintUnregistered) && !strings.Contains(text, v1alpha1.TaintKarpenterUnregistered) {

@@ -97,7 +97,7 @@ func TestChain(t *testing.T) {
 			t.Errorf("the user data lacks %q:\n%s", written, result.Text)
 		}
 	}
-	if diff := cmp.Diff([]string{`plugin "p0": careful`}, result.Warnings); diff != "" || result.Modules["p1"] != g.modules["p1"].Digest() {
+	if diff := cmp.Diff([]string{`plugin "p0": careful`}, result.Warnings); diff != "" || result.Modules["p1"] != g.modules["p1"].Digest() || !strings.HasPrefix(result.Modules["family/AL2023"], "sha256:") {
 		t.Error(diff, result.Modules)
 	}
 	if len(in.Node.Taints) != 1 || in.Node.Kubelet.KubeReserved["memory"] != "574Mi" {

@@ -8,6 +8,8 @@ import (
 	"sync/atomic"
 	"time"
 
+	"k8s.io/utils/lru"
+
 	"purlin.dev/purlin/plugins"
 	"purlin.dev/purlin/plugins/families"
 	"purlin.dev/purlin/plugins/sdk"
@@ -22,6 +24,7 @@ const (
 // runner is a module, or the built-in families.
 type runner interface {
 	Run(context.Context, sdk.Request) (sdk.Response, error)
+	Digest() string
 }
 
 // The built-in families never change, so a process loads each form of them once.
@@ -35,6 +38,18 @@ type oneOffFamilies struct{}
 
 func (oneOffFamilies) Run(ctx context.Context, req sdk.Request) (sdk.Response, error) {
 	return runLoaded(ctx, interpretedFamilies, req)
+}
+
+func (oneOffFamilies) Digest() string { return digestOf(interpretedFamilies) }
+
+// digestOf gives the digest of the first form that loads. All forms have the same.
+func digestOf(loads ...func() (*plugins.Module, error)) string {
+	for _, load := range loads {
+		if module, err := load(); err == nil {
+			return module.Digest()
+		}
+	}
+	return ""
 }
 
 func runLoaded(ctx context.Context, load func() (*plugins.Module, error), req sdk.Request) (sdk.Response, error) {
@@ -80,6 +95,8 @@ func (f *tieredFamilies) Run(ctx context.Context, req sdk.Request) (sdk.Response
 	return runLoaded(ctx, compiledFamilies, req)
 }
 
+func (f *tieredFamilies) Digest() string { return digestOf(f.interpreter, compiledFamilies) }
+
 func (f *tieredFamilies) compile() {
 	if _, err := compiledFamilies(); err != nil {
 		return
@@ -92,7 +109,10 @@ func (f *tieredFamilies) compile() {
 
 // declaringFamilies answers for every size of node with the first one's response. What a family
 // declares depends on which settings the request has, and not on their values.
-type declaringFamilies struct{ *Renderer }
+type declaringFamilies struct {
+	runner
+	cache *lru.Cache
+}
 
 func (d declaringFamilies) Run(ctx context.Context, req sdk.Request) (sdk.Response, error) {
 	shape := req
@@ -105,7 +125,7 @@ func (d declaringFamilies) Run(ctx context.Context, req sdk.Request) (sdk.Respon
 	if known, ok := d.cache.Get(key); ok {
 		return known.(sdk.Response), nil
 	}
-	response, err := d.families.Run(ctx, req)
+	response, err := d.runner.Run(ctx, req)
 	if err == nil {
 		d.cache.Add(key, response)
 	}

@@ -130,7 +130,7 @@ func (r *Renderer) Declared(ctx context.Context, in Input) (nodespec.Declared, e
 	if err != nil {
 		return nodespec.Declared{}, err
 	}
-	result, err := render(ctx, in, modules, declaringFamilies{r})
+	result, err := render(ctx, in, modules, declaringFamilies{r.families, r.cache})
 	if err != nil {
 		return nodespec.Declared{}, err
 	}

@@ -26,7 +26,8 @@ type Result struct {
 	// Declared is what the user data adds to the input's Node. Its values win, and its maps merge key by key.
 	// Its labels may include some that kubelet refuses, which must be added through the API.
 	Declared nodespec.Declared
-	// Modules gives the digest of each of the class's plugins, by name.
+	// Modules gives the digest of each module that ran: a plugin's by its name, the built-in one's as "family/AL2023".
+	// It is a record, and never a cause of drift.
 	Modules map[string]string
 	// UserDigest covers the class's user data after the user's own plugins, and never a built-in family's output.
 	UserDigest string
