@@ -94,7 +94,7 @@ func (r *Recorder) prune(ctx context.Context) error {
 func (r *Recorder) surplus() []string {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	oldest := r.now().Add(-r.options.MaxAge)
+	oldest := time.Now().Add(-r.options.MaxAge)
 	var gone, idle, acted []string
 	for name, known := range r.history {
 		switch {

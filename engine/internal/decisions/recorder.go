@@ -78,7 +78,6 @@ type stored struct {
 type Recorder struct {
 	client  client.Client
 	options Options
-	now     func() time.Time
 	wake    chan struct{}
 
 	mu      sync.Mutex
@@ -95,7 +94,7 @@ func NewRecorder(c client.Client, options Options) *Recorder {
 	options.MaxAge = cmp.Or(max(options.MaxAge, 0), 7*24*time.Hour)
 	options.PerSecond = cmp.Or(max(options.PerSecond, 0), 2)
 	return &Recorder{
-		client: c, options: options, now: time.Now, wake: make(chan struct{}, 1),
+		client: c, options: options, wake: make(chan struct{}, 1),
 		waiting: map[string]*change{}, history: map[string]stored{},
 	}
 }
@@ -107,7 +106,7 @@ func (r *Recorder) Record(given v1alpha1.DecisionSpec) (name string) {
 	if r == nil {
 		return ""
 	}
-	spec, now := given.DeepCopy(), r.now()
+	spec, now := given.DeepCopy(), time.Now()
 	acting := v1alpha1.OutcomeInProgress
 	if spec.Shadow = spec.Shadow || r.options.Shadow; spec.Shadow {
 		acting = v1alpha1.OutcomePlanned

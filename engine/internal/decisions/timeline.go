@@ -33,13 +33,13 @@ func (r *Recorder) Failed(claim *v1alpha1.NodeClaim, why, stateReason string) {
 
 // Note adds a step to a Decision's timeline. The same step with the same message is counted, not repeated.
 func (r *Recorder) Note(name, step, message string) {
-	now := r.now()
+	now := time.Now()
 	r.Amend(name, func(spec *v1alpha1.DecisionSpec) { addEvent(spec, now, step, message) })
 }
 
 // Finish gives a move its outcome, and ends its timeline with the message.
 func (r *Recorder) Finish(name string, outcome v1alpha1.DecisionOutcome, message string) {
-	now := r.now()
+	now := time.Now()
 	r.Amend(name, func(spec *v1alpha1.DecisionSpec) {
 		if spec.Outcome != outcome {
 			spec.Outcome = outcome
@@ -58,7 +58,7 @@ type nodeReport struct {
 }
 
 func (r *Recorder) report(claim *v1alpha1.NodeClaim, step, why, stateReason string) {
-	report := nodeReport{at: r.now(), step: step, why: why, instance: instanceOf(claim), plugins: maps.Clone(claim.Status.Plugins)}
+	report := nodeReport{at: time.Now(), step: step, why: why, instance: instanceOf(claim), plugins: maps.Clone(claim.Status.Plugins)}
 	report.instance.StateReason = stateReason
 	if len(claim.Spec.Offerings) > 0 {
 		report.planned = claim.Spec.Offerings[0]

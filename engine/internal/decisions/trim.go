@@ -3,6 +3,7 @@ package decisions
 import (
 	"encoding/json"
 	"math"
+	"reflect"
 	"slices"
 	"strings"
 
@@ -30,8 +31,8 @@ func trim(spec *v1alpha1.DecisionSpec) {
 			return
 		}
 		limit = bounds{shrink(limit.nodes), shrink(limit.workloads), shrink(limit.names), shrink(limit.detail), limit.text}
-		if limit.nodes < 10 {
-			limit.text = max(shrink(limit.text), 80)
+		if limit.nodes < 5 {
+			limit.text = max(shrink(limit.text), 40)
 		}
 	}
 }
@@ -57,10 +58,25 @@ func first[T any](c *cutter, list []T, n int) []T {
 	return slices.Clone(list[:n])
 }
 
-func (c *cutter) texts(texts ...*string) {
-	for _, text := range texts {
-		if len(*text) > c.text {
-			*text, c.lost = cutText(*text, c.text), true
+// texts cuts every string under a value. Names are among them: Kubernetes does not bound that of a pod's owner.
+func (c *cutter) texts(value reflect.Value) {
+	switch value.Kind() {
+	case reflect.String:
+		if value.Len() > c.text {
+			value.SetString(cutText(value.String(), c.text))
+			c.lost = true
+		}
+	case reflect.Pointer:
+		c.texts(value.Elem())
+	case reflect.Slice:
+		for i := range value.Len() {
+			c.texts(value.Index(i))
+		}
+	case reflect.Struct:
+		for i := range value.NumField() {
+			if field := value.Field(i); field.CanSet() {
+				c.texts(field)
+			}
 		}
 	}
 }
@@ -74,7 +90,6 @@ func cutText(text string, limit int) string {
 
 func cut(spec *v1alpha1.DecisionSpec, limit bounds) {
 	c := &cutter{bounds: limit}
-	c.texts(&spec.Summary, &spec.Trigger, &spec.Reason, &spec.SchedulerVerdict)
 	c.newNodes(spec)
 	c.removedNodes(spec)
 	c.workloadsOf(spec)
@@ -87,9 +102,7 @@ func cut(spec *v1alpha1.DecisionSpec, limit bounds) {
 	if keep := c.detail + 4; len(spec.Timeline) > 2*keep {
 		spec.Timeline, c.lost = slices.Delete(spec.Timeline, keep, len(spec.Timeline)-keep), true
 	}
-	for i := range spec.Timeline {
-		c.texts(&spec.Timeline[i].Step, &spec.Timeline[i].Message)
-	}
+	c.texts(reflect.ValueOf(spec))
 	spec.Trimmed = spec.Trimmed || c.lost
 }
 
@@ -112,11 +125,7 @@ func (c *cutter) newNodes(spec *v1alpha1.DecisionSpec) {
 	for i := range spec.Nodes {
 		node := &spec.Nodes[i]
 		c.instance(&node.DecisionInstance)
-		c.texts(&node.Failure)
 		node.Alternatives = first(c, node.Alternatives, max(c.detail/8, 2))
-		for j := range node.Alternatives {
-			c.texts(&node.Alternatives[j].Why)
-		}
 	}
 }
 
@@ -134,7 +143,6 @@ func (c *cutter) removedNodes(spec *v1alpha1.DecisionSpec) {
 
 // instance sums the smallest shares of a node into one, so that the picture of its fill stays true.
 func (c *cutter) instance(node *v1alpha1.DecisionInstance) {
-	c.texts(&node.StateReason)
 	keep := max(c.detail/4, 3)
 	if len(node.Packing) <= keep+1 {
 		return
@@ -154,35 +162,19 @@ func (c *cutter) workloadsOf(spec *v1alpha1.DecisionSpec) {
 		workload.Pods = first(c, workload.Pods, max(c.names/len(spec.Workloads), 1))
 		workload.Funnel = first(c, workload.Funnel, c.detail+8)
 		workload.DroppedPreferences = first(c, workload.DroppedPreferences, c.detail)
-		for j := range workload.DroppedPreferences {
-			c.texts(&workload.DroppedPreferences[j])
-		}
 	}
 }
 
 func (c *cutter) reasons(spec *v1alpha1.DecisionSpec) {
 	spec.Drift = first(c, spec.Drift, c.detail)
-	for i := range spec.Drift {
-		c.texts(&spec.Drift[i].Field, &spec.Drift[i].Old, &spec.Drift[i].New)
-	}
 	spec.Candidates = first(c, spec.Candidates, c.detail)
 	for i := range spec.Candidates {
 		spec.Candidates[i].Nodes = first(c, spec.Candidates[i].Nodes, c.nodes)
-		c.texts(&spec.Candidates[i].Why)
 	}
 	spec.Blockers = first(c, spec.Blockers, c.workloads)
-	for i := range spec.Blockers {
-		c.texts(&spec.Blockers[i].Message, &spec.Blockers[i].Object)
-	}
 	spec.Rejections = first(c, spec.Rejections, c.detail)
-	for i := range spec.Rejections {
-		c.texts(&spec.Rejections[i].Detail)
-	}
 	if len(spec.Verdicts) > c.detail {
 		spec.Verdicts = first(c, eachPolicyFirst(spec.Verdicts), c.detail)
-	}
-	for i := range spec.Verdicts {
-		c.texts(&spec.Verdicts[i].Message)
 	}
 }
 

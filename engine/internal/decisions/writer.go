@@ -42,8 +42,8 @@ func (r *Recorder) keepWriting(ctx context.Context) {
 	defer tick.Stop()
 	// The wait comes first, so that whatever arrives during it joins the write.
 	for limiter.Wait(ctx) == nil {
-		next := r.take(r.now())
-		for ; next == nil; next = r.take(r.now()) {
+		next := r.take(time.Now())
+		for ; next == nil; next = r.take(time.Now()) {
 			select {
 			case <-ctx.Done():
 				return
@@ -59,7 +59,7 @@ func (r *Recorder) keepWriting(ctx context.Context) {
 func (r *Recorder) flush(ctx context.Context) {
 	ctx, cancel := context.WithTimeout(ctx, flushTimeout)
 	defer cancel()
-	for next := r.take(r.now().Add(time.Hour)); next != nil; next = r.take(r.now().Add(time.Hour)) {
+	for next := r.take(time.Now().Add(time.Hour)); next != nil; next = r.take(time.Now().Add(time.Hour)) {
 		if ctx.Err() != nil || r.write(ctx, next) != nil {
 			droppedForError.Inc()
 		}
@@ -78,7 +78,7 @@ func (r *Recorder) attempt(ctx context.Context, next *change) {
 		log.FromContext(ctx).Error(err, "Gave up writing a Decision; scaling is not affected", "decision", next.name)
 		return
 	}
-	next.notBefore = r.now().Add(250 * time.Millisecond << next.attempts)
+	next.notBefore = time.Now().Add(250 * time.Millisecond << next.attempts)
 	r.putBack(next)
 }
 
