@@ -97,7 +97,7 @@ func (r *Recorder) write(ctx context.Context, next *change) error {
 		return nil // It was pruned, or never written.
 	}
 	decision.Name = next.name
-	next.applyTo(&decision.Spec, exists)
+	next.applyTo(&decision.Spec)
 
 	var err error
 	if exists {
@@ -115,9 +115,9 @@ func (r *Recorder) write(ctx context.Context, next *change) error {
 	return nil
 }
 
-func (c *change) applyTo(spec *v1alpha1.DecisionSpec, exists bool) {
-	// A record that is there with the same time is this very change, whose reply was lost.
-	if c.spec != nil && (!exists || spec.LastSeen.UnixMicro() != c.spec.LastSeen.UnixMicro()) {
+func (c *change) applyTo(spec *v1alpha1.DecisionSpec) {
+	// On a retry, a record with the same time is this very change, whose reply was lost.
+	if c.spec != nil && (c.attempts == 0 || spec.LastSeen.UnixMicro() != c.spec.LastSeen.UnixMicro()) {
 		latest := c.spec.DeepCopy()
 		fold(spec, latest)
 		*spec = *latest
