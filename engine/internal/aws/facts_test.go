@@ -46,7 +46,7 @@ func notes(c *catalog.Catalog) string { return strings.Join(c.Notes, " ") }
 
 func TestFactsComeFromEKS(t *testing.T) {
 	for cidr, family := range map[string]string{"10.10.0.0/16": "ipv4", "fd00:1::/108": "ipv6"} {
-		c := startCloud(t, sim.Config{ServiceCIDR: cidr, Version: "1.35"})
+		c := sim.StartForTest(t, sim.Config{ServiceCIDR: cidr, Version: "1.35"})
 		p := newProvider(t, Options{ClusterEndpoint: "https://private.invalid"})
 		if len(c.Calls("*")) > 0 {
 			t.Error("New used the network")
@@ -64,7 +64,7 @@ func TestFactsComeFromEKS(t *testing.T) {
 
 // The simulated cloud renders the table into EC2's replies with code of its own, so this is a round trip.
 func TestEveryInstanceTypeIsReadAsTheTableHasIt(t *testing.T) {
-	c := startCloud(t, sim.Config{Catalog: realTypes(t, "*")})
+	c := sim.StartForTest(t, sim.Config{Catalog: realTypes(t, "*")})
 	p := newProvider(t, Options{})
 	readFacts(t, p)
 	check(t, p.ProbePricing(t.Context()))
@@ -87,7 +87,7 @@ func TestEveryInstanceTypeIsReadAsTheTableHasIt(t *testing.T) {
 func TestAHangingPricingEndpointHoldsNothingUp(t *testing.T) {
 	types := realTypes(t, "m5.large", "c5.large")
 	types.InstanceTypes[0].Name = "zz9.unheard-of"
-	c := startCloud(t, sim.Config{Catalog: types, Region: "eu-west-1"})
+	c := sim.StartForTest(t, sim.Config{Catalog: types, Region: "eu-west-1"})
 	release := make(chan struct{})
 	c.Before("pricing:*", func(sim.Call) bool {
 		<-release
@@ -130,7 +130,7 @@ func TestTheCatalogChangesOnlyWithItsContent(t *testing.T) {
 }
 
 func TestACatalogFileOverridesPrices(t *testing.T) {
-	c := startCloud(t, sim.Config{Catalog: realTypes(t, "m5.large", "c5.large")})
+	c := sim.StartForTest(t, sim.Config{Catalog: realTypes(t, "m5.large", "c5.large")})
 	file := func(region string, prices map[string]float64) *catalog.Catalog {
 		return &catalog.Catalog{Region: region, InstanceTypes: []*catalog.InstanceType{
 			{Name: "m5.large", Zones: []string{region + "a", region + "z"}, Prices: prices},
@@ -183,7 +183,7 @@ func TestOnlyRealPricesAreRead(t *testing.T) {
 }
 
 func TestIsolatedCallsNeitherPricingNorIAM(t *testing.T) {
-	c := startCloud(t, sim.Config{})
+	c := sim.StartForTest(t, sim.Config{})
 	p := newProvider(t, Options{Isolated: true})
 	run(t, p)
 	eventually(t, "the facts are known", hasFacts(p))
@@ -227,7 +227,7 @@ func TestEndpointsFollowThePartitionAndFIPS(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			startCloud(t, sim.Config{})
+			sim.StartForTest(t, sim.Config{})
 			t.Setenv("AWS_USE_FIPS_ENDPOINT", test.fips)
 			p, network := offline(t, Options{Region: test.region})
 			_, _ = p.Templates(t.Context())
@@ -300,7 +300,7 @@ func TestFactsNameTheCauseAndTheCure(t *testing.T) {
 	}
 	for name, test := range tests {
 		t.Run(name, func(t *testing.T) {
-			p := test.arrange(t, startCloud(t, sim.Config{}))
+			p := test.arrange(t, sim.StartForTest(t, sim.Config{}))
 			run(t, p)
 			var err error
 			eventually(t, "the cause is known", func() bool { _, err = p.Facts(); return !errors.Is(err, errStarting) })
@@ -317,7 +317,7 @@ func TestADNSFaultWhileFetchingCredentialsIsNamedAsDNS(t *testing.T) {
 }
 
 func TestRunRecoversWhenAWSComesBack(t *testing.T) {
-	c := startCloud(t, sim.Config{})
+	c := sim.StartForTest(t, sim.Config{})
 	useIRSA(t, c)
 	end := c.Inject(sim.Fault{Action: "*", Effect: sim.Unreachable})
 	p := newProvider(t, Options{})

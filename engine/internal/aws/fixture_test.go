@@ -61,19 +61,6 @@ func wantError(t *testing.T, err, kind error, texts ...string) {
 	}
 }
 
-func startCloud(t *testing.T, config sim.Config) *sim.Cloud {
-	t.Helper()
-	if config.Catalog == nil {
-		config.Catalog = must(sim.ToyCatalog())(t)
-	}
-	c := must(sim.Start(config))(t)
-	t.Cleanup(c.Close)
-	for name, value := range c.Env() {
-		t.Setenv(name, value)
-	}
-	return c
-}
-
 // newProvider keeps the real number of attempts, without the waits between them.
 func newProvider(t *testing.T, options Options) *Provider {
 	t.Helper()
@@ -106,7 +93,7 @@ func testClass() *v1alpha1.NodeClass {
 
 func newFixture(t *testing.T, config sim.Config) *fixture {
 	t.Helper()
-	c := startCloud(t, config)
+	c := sim.StartForTest(t, config)
 	zones := c.Zones()
 	f := &fixture{t: t, cloud: c, class: testClass(), a: zones[0].Name, b: zones[1].Name, c: zones[2].Name, ahead: new(atomic.Int64)}
 	f.restart()

@@ -59,14 +59,14 @@ func (m market) catalog(region string, override *catalog.Catalog) *catalog.Catal
 	if borrowed > 0 {
 		result.PricesAsOf = embedded.PricesAsOf
 		result.Notes = append(result.Notes, fmt.Sprintf(
-			"The on-demand prices of %d of %d instance types are borrowed from the built-in table (%s, %s), as the Pricing API has given none; --catalog overrides them.",
+			"the on-demand prices of %d of %d instance types are borrowed from the built-in table (%s, %s), which --catalog overrides",
 			borrowed, len(result.InstanceTypes), embedded.Region, embedded.PricesAsOf))
 	}
 	if unpriced > 0 {
-		result.Notes = append(result.Notes, fmt.Sprintf("Instance types with no known price are not used: %d of them.", unpriced))
+		result.Notes = append(result.Notes, fmt.Sprintf("instance types with no known price are not used: %d of them", unpriced))
 	}
 	if inChina(region) && m.onDemand != nil {
-		result.Notes = append(result.Notes, "Prices are in CNY.")
+		result.Notes = append(result.Notes, "prices are in CNY")
 	}
 	return result
 }
@@ -83,8 +83,9 @@ func (m market) overridden(region string, override *catalog.Catalog) *catalog.Ca
 	result := &catalog.Catalog{Region: region, PricesAsOf: override.PricesAsOf, Notes: slices.Clone(override.Notes)}
 	foreign := override.Region != region
 	if foreign {
-		result.Notes = append(result.Notes, fmt.Sprintf("Prices are borrowed from the --catalog file, which is for %q.", override.Region))
+		result.Notes = append(result.Notes, fmt.Sprintf("prices are borrowed from the --catalog file, which is for %q", override.Region))
 	} else {
+		result.Notes = append(result.Notes, "prices are those of the --catalog file")
 		result.ZoneIDs = override.ZoneIDs
 	}
 	for _, listed := range override.InstanceTypes {
@@ -104,7 +105,7 @@ func (m market) overridden(region string, override *catalog.Catalog) *catalog.Ca
 		result.InstanceTypes = append(result.InstanceTypes, &t)
 	}
 	if missing := len(override.InstanceTypes) - len(result.InstanceTypes); missing > 0 {
-		result.Notes = append(result.Notes, fmt.Sprintf("Instance types of the --catalog file that EC2 does not offer in their zones are not used: %d of them.", missing))
+		result.Notes = append(result.Notes, fmt.Sprintf("its instance types that EC2 does not offer in their zones are not used: %d of them", missing))
 	}
 	return result
 }

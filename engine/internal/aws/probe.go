@@ -104,28 +104,40 @@ func (p *Provider) ProbeLaunch(ctx context.Context, class *v1alpha1.NodeClass) [
 	if err != nil {
 		return []Probe{{"launch", err}}
 	}
-	dry, t := aws.Bool(true), f.templates[0]
-	creation := t.input()
-	creation.DryRun, f.input.DryRun = dry, dry
+	creation := f.templates[0].input()
+	creation.DryRun, f.input.DryRun = aws.Bool(true), aws.Bool(true)
 	// A fleet must name a template that exists, and any of ours is allowed alike.
 	if existing, _ := p.Templates(ctx); len(existing) > 0 {
 		f.input.LaunchTemplateConfigs[0].LaunchTemplateSpecification.LaunchTemplateName = &existing[0]
 	}
-	// A fleet's dry run leaves out the RunInstances, and with it the PassRole, that the real fleet makes.
+	return []Probe{
+		{"ec2:CreateLaunchTemplate", dryRun(p.ec2().CreateLaunchTemplate(ctx, creation))},
+		{"ec2:CreateFleet", dryRun(p.ec2().CreateFleet(ctx, f.input))},
+		{"ec2:RunInstances, iam:PassRole", dryRun(p.ec2().RunInstances(ctx, p.dryRunOf(f)))},
+	}
+}
+
+// dryRunOf is the RunInstances that EC2 makes for a fleet with the caller's permissions, and that a fleet's dry run may leave out.
+func (p *Provider) dryRunOf(f *fleet) *ec2.RunInstancesInput {
+	t, class := f.templates[0], f.request.Class
 	run := &ec2.RunInstancesInput{
-		DryRun: dry, MinCount: aws.Int32(1), MaxCount: aws.Int32(1), ImageId: t.data.ImageId,
+		DryRun: aws.Bool(true), MinCount: aws.Int32(1), MaxCount: aws.Int32(1), ImageId: t.data.ImageId,
 		InstanceType: types.InstanceType(f.choices[0].InstanceType), SubnetId: &f.choices[0].subnet, SecurityGroupIds: groupIDs(class),
 		IamInstanceProfile: &types.IamInstanceProfileSpecification{Name: &class.Status.InstanceProfile},
 		MetadataOptions:    &types.InstanceMetadataOptionsRequest{HttpTokens: types.HttpTokensState(t.data.MetadataOptions.HttpTokens)},
 	}
+	// An organisation's policy may deny disks that are not encrypted.
+	for _, disk := range t.data.BlockDeviceMappings {
+		if ebs := disk.Ebs; ebs != nil {
+			run.BlockDeviceMappings = append(run.BlockDeviceMappings, types.BlockDeviceMapping{DeviceName: disk.DeviceName, Ebs: &types.EbsBlockDevice{
+				Encrypted: ebs.Encrypted, KmsKeyId: ebs.KmsKeyId, SnapshotId: ebs.SnapshotId, VolumeSize: ebs.VolumeSize, VolumeType: ebs.VolumeType, Iops: ebs.Iops,
+			}})
+		}
+	}
 	for _, resource := range []types.ResourceType{types.ResourceTypeInstance, types.ResourceTypeVolume, types.ResourceTypeNetworkInterface} {
-		run.TagSpecifications = append(run.TagSpecifications, types.TagSpecification{ResourceType: resource, Tags: ec2Tags(p.claimTags(request))})
+		run.TagSpecifications = append(run.TagSpecifications, types.TagSpecification{ResourceType: resource, Tags: ec2Tags(p.claimTags(f.request))})
 	}
-	return []Probe{
-		{"ec2:CreateLaunchTemplate", dryRun(p.ec2().CreateLaunchTemplate(ctx, creation))},
-		{"ec2:CreateFleet", dryRun(p.ec2().CreateFleet(ctx, f.input))},
-		{"ec2:RunInstances, iam:PassRole", dryRun(p.ec2().RunInstances(ctx, run))},
-	}
+	return run
 }
 
 func (p *Provider) sampleRequest(class *v1alpha1.NodeClass) (cloud.LaunchRequest, error) {

@@ -33,12 +33,13 @@ func (p *Provider) Retag(ctx context.Context, class *v1alpha1.NodeClass, removed
 	for batch := range slices.Chunk(stale, retagBatch) {
 		var instances, parts []string
 		for _, instance := range batch {
-			instances, parts = append(instances, aws.ToString(instance.InstanceId)), append(parts, partsOf(instance)...)
+			instances, parts = append(instances, aws.ToString(instance.InstanceId)), append(parts, partsOf(instance, class)...)
 		}
 		// The instances come last, as their tags are how the next pass knows that the work is done.
+		// A refusal would only come again, and must not keep them waiting.
 		failure := p.setTags(ctx, parts, wanted, removed)
-		if failure == nil {
-			failure = p.setTags(ctx, instances, wanted, removed)
+		if failure == nil || isRefusal(failure) {
+			failure = errors.Join(failure, p.setTags(ctx, instances, wanted, removed))
 		}
 		if failure == nil {
 			changed += len(batch)
@@ -59,10 +60,11 @@ func tagsAgree(has, wanted map[string]string, removed []string) bool {
 }
 
 // partsOf returns the disks and the interface that an instance was launched with, not pods' volumes or the CNI's interfaces.
-func partsOf(instance types.Instance) []string {
+func partsOf(instance types.Instance, class *v1alpha1.NodeClass) []string {
 	var ids []string
 	for _, disk := range instance.BlockDeviceMappings {
-		if disk.Ebs != nil && aws.ToBool(disk.Ebs.DeleteOnTermination) {
+		declared := slices.ContainsFunc(class.Spec.BlockDeviceMappings, func(m v1alpha1.BlockDeviceMapping) bool { return m.DeviceName == aws.ToString(disk.DeviceName) })
+		if disk.Ebs != nil && (declared || aws.ToBool(disk.Ebs.DeleteOnTermination)) {
 			ids = append(ids, aws.ToString(disk.Ebs.VolumeId))
 		}
 	}

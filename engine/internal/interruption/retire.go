@@ -79,7 +79,7 @@ func (r *Retirer) Retire(ctx context.Context, claim *v1alpha1.NodeClaim, cause C
 	} else if err != nil {
 		return fmt.Errorf("deleting NodeClaim %s: %w", claim.Name, err)
 	}
-	r.Decisions.Finish(r.Decisions.Record(spec), v1alpha1.OutcomeCompleted, "the NodeClaim is deleted; its pods are planned for while it drains")
+	r.Decisions.Record(spec)
 	r.Events.Eventf(claim, nil, corev1.EventTypeWarning, cause.Reason, "Retire", "%s", cluster.EventText(spec.Summary))
 	interruptions.WithLabelValues(cause.Reason).Inc()
 	log.FromContext(ctx).Info("retiring a node", "nodeClaim", claim.Name, "instance", claim.Status.InstanceID, "reason", cause.Reason,
@@ -104,7 +104,8 @@ func (r *Retirer) decisionFor(claim *v1alpha1.NodeClaim, cause Cause) v1alpha1.D
 		}
 	}
 	return v1alpha1.DecisionSpec{
-		Kind: v1alpha1.DecisionInterruption, Reason: cause.Reason, Price: price, Removed: []v1alpha1.RemovedNode{removed},
+		Kind: v1alpha1.DecisionInterruption, Reason: cause.Reason, Outcome: v1alpha1.OutcomeCompleted,
+		Price: price, Removed: []v1alpha1.RemovedNode{removed},
 		Summary: fmt.Sprintf("Retire %s (%s %s in %s): instance %s %s.", claim.Name, status.CapacityType, status.InstanceType, status.Zone, status.InstanceID, cause.What),
 	}
 }

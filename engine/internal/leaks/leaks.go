@@ -54,11 +54,12 @@ type Collector struct {
 // Start sweeps until the context ends.
 func (c *Collector) Start(ctx context.Context) error {
 	ctx = log.IntoContext(ctx, log.FromContext(ctx).WithName("leaks"))
+	// Until AWS has answered once, the provider reports the cause itself. Only the context's end stops the wait.
+	_ = wait.PollUntilContextCancel(ctx, 500*time.Millisecond, true, func(context.Context) (bool, error) {
+		_, err := c.Provider.Facts()
+		return err == nil, nil
+	})
 	wait.JitterUntilWithContext(ctx, func(ctx context.Context) {
-		// Until then, the provider reports the cause itself.
-		if _, err := c.Provider.Facts(); err != nil {
-			return
-		}
 		if err := c.Sweep(ctx, time.Now()); err != nil && ctx.Err() == nil {
 			log.FromContext(ctx).Error(err, "the sweep for leaks was incomplete; the next one tries again")
 		}
