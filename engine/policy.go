@@ -54,7 +54,7 @@ func CheckPolicies(paths []string, out io.Writer) error {
 }
 
 func compilePolicies(file string) ([]*gate.Policy, error) {
-	if strings.HasSuffix(file, regoSuffix) {
+	if strings.EqualFold(filepath.Ext(file), regoSuffix) {
 		set, err := gate.Load(nil, []string{file})
 		return set.Policies(), err
 	}
@@ -191,7 +191,7 @@ func filesUnder(paths []string, suffixes ...string) (files []string, err error) 
 				if entry.IsDir() {
 					return fs.SkipDir
 				}
-			case !entry.IsDir() && slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(path, suffix) }):
+			case !entry.IsDir() && slices.ContainsFunc(suffixes, func(suffix string) bool { return strings.HasSuffix(strings.ToLower(path), suffix) }):
 				files = append(files, filepath.Join(root, path))
 			}
 			return nil

@@ -73,6 +73,7 @@ func parse(source Source) (*ast.Module, Faults) {
 	if err != nil {
 		return nil, faultsOf(source.File, err)
 	}
+	text = strings.NewReplacer("\r\n", "\n", "\r", "\n").Replace(text)
 	module, err := ast.ParseModuleWithOpts(source.File, text,
 		ast.ParserOptions{RegoVersion: ast.RegoV1, Capabilities: sandbox.Capabilities()})
 	if err != nil {

@@ -46,7 +46,7 @@ func TestFaultsGiveLineColumnAndCause(t *testing.T) {
 func TestFilesSavedOnWindowsCompile(t *testing.T) {
 	const rego = "package purlin.affinity\r\n\r\ndeny contains \"é\" if {\r\n\ttrue\r\n}\r\n"
 	utf16, _ := unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(rego)
-	for _, text := range []string{rego, "\ufeff" + rego, utf16} {
+	for _, text := range []string{rego, "\ufeff" + rego, utf16, "# Old Mac line ends\r" + strings.ReplaceAll(rego, "\n", "")} {
 		policy, err := Compile(Source{"p.rego", text}, nil)
 		if err != nil {
 			t.Fatal(err)
