@@ -142,7 +142,7 @@ func (m *Move) appraise(scenario *Scenario, quick bool) Appraisal {
 		// Only a full plan says why.
 		return m.appraise(scenario, false)
 	case len(refusals) > 0:
-		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else (%s)", refusals[0].Pods[0].Name, refusals[0].Reason)}
+		return Appraisal{Reason: ReasonNoPlace, Message: fmt.Sprintf("pod %s could run nowhere else: %s", refusals[0].Pods[0].Name, refusals[0].Message)}
 	case m.Plan.Cost > m.ceiling():
 		return m.tooDear()
 	}

@@ -12,7 +12,7 @@ const (
 	// takes is how many of the ways in which kube-scheduler might choose are rehearsed.
 	takes = 3
 	// maxPaddings is how often a plan is made again with more room.
-	maxPaddings = 2
+	maxPaddings = 4
 	// standIn marks the name of a pod that is planned only to make room. No real name has a space.
 	standIn = " stand-in "
 )
@@ -50,13 +50,30 @@ func (s *Scenario) Loosen(request planner.Request, plan planner.Plan, affordable
 		if padding == maxPaddings {
 			break
 		}
-		for _, pod := range stranded {
-			pod.Name = fmt.Sprint(pod.Name, standIn, padding)
-			padded.Pods = append(slices.Clip(padded.Pods), pod)
-		}
+		padded.Pods = s.padded(padded.Pods, stranded, padding)
 		plan = s.Plan(padded)
 	}
 	return planner.Plan{}, false
+}
+
+// padded returns pods that ask for more new room. A stranded pod first stops counting on the gaps in existing nodes,
+// which others may take before it; after that it is planned for more than once.
+func (s *Scenario) padded(pods, stranded []planner.Pod, padding int) []planner.Pod {
+	var existing []string
+	for _, node := range s.snapshot.Nodes {
+		existing = append(existing, node.Name)
+	}
+	pods = slices.Clone(pods)
+	for _, pod := range stranded {
+		if planned := &pods[slices.IndexFunc(pods, func(p planner.Pod) bool { return p.Name == pod.Name })]; planned.Avoid == nil {
+			planned.Avoid = existing
+			continue
+		}
+		for i := range padding {
+			pods = append(pods, planner.Pod{Name: fmt.Sprint(pod.Name, standIn, padding, i), Object: pod.Object, Avoid: existing})
+		}
+	}
+	return pods
 }
 
 func withoutStandIns(plan planner.Plan) planner.Plan {

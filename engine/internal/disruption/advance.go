@@ -208,7 +208,7 @@ func (c *controller) abandon(ctx context.Context, w *world, sources []*cluster.N
 	movesAbandoned.WithLabelValues(sources[0].Pool, first.Reason).Inc()
 	log.FromContext(ctx).Info("abandoned a move", "decision", first.ID, "why", problem.why)
 	c.recordAbandoned(first.ID, sources, problem.why)
-	// In order and last to first: should this be cut short, the one that met the problem is left to meet it again.
+	// Last to first: should this be cut short, the one that met the problem is left to meet it again.
 	for _, node := range slices.Backward(sources) {
 		move := *node.Claim.Status.Move
 		move.Phase, move.Since, move.Message = v1alpha1.MoveAbandoned, metav1.NewTime(w.now), cluster.EventText(problem.why)

@@ -97,14 +97,14 @@ func (f *fleet) settle(each ...func()) time.Duration {
 }
 
 func TestRandomFleetsComeToRestWithinBudgetAndCheaper(t *testing.T) {
-	for seed := range uint64(4) {
+	for seed := range uint64(3) {
 		random := rand.New(rand.NewPCG(seed, 0))
-		f := services(t, random, 120, "16")
+		f := services(t, random, 160, "16")
 		f.budget("3")
 		rest, before := f.loseHalf(random), f.price()
 		f.settle(f.atMost(3))
 		fresh := f.freshPlan(rest).Price
-		f.want(len(f.unbound) == 0 && f.price() < before && f.price() < 1.25*fresh, "seed %d went from %.2f to %.2f; a fresh plan costs %.2f", seed, before, f.price(), fresh)
+		f.want(len(f.unbound) == 0 && f.price() < before && f.price() < 1.1*fresh, "seed %d went from %.2f to %.2f; a fresh plan costs %.2f", seed, before, f.price(), fresh)
 	}
 }
 
@@ -138,10 +138,10 @@ func BenchmarkPass(b *testing.B) {
 	rest := f.loseHalf(random)
 	view, _ := f.View(b.Context())
 	f.want(len(view.Nodes) >= 1000, "there are only %d nodes", len(view.Nodes))
-	f.editPool("p", func(p *v1alpha1.NodePoolSpec) { p.Disruption.Budgets = []v1alpha1.Budget{{Nodes: "10%"}} })
 	f.controller.memory.update(view.Nodes, f.now.Add(-time.Minute))
 	moves := 0
 	for b.Loop() {
+		view, _ := f.View(b.Context())
 		w, err := f.controller.observe(b.Context(), view)
 		f.want(err == nil && len(w.findOverdue()) == 0, "%v", err)
 		moves = len(decide(w).moves)

@@ -26,6 +26,7 @@ const (
 	stayInvalid          = "InvalidSchedule"
 	stayWindow           = "OutsideWindow"
 	stayBudget           = "Budget"
+	stayBudgetInUse      = "BudgetInUse"
 	stayLimit            = "LimitReached"
 	stayBackOff          = "BackingOff"
 	stayRollout          = "RolloutWaiting"
@@ -78,7 +79,7 @@ func (w *world) forbidden(p *pool, reason string) *stay {
 }
 
 func budgetInUse(p *pool) *stay {
-	return &stay{reason: stayBudget, object: p.name, message: fmt.Sprintf("the budget of NodePool %s is taken up by nodes that are going or not Ready", p.name)}
+	return &stay{reason: stayBudgetInUse, object: p.name, message: fmt.Sprintf("the budget of NodePool %s is taken up by nodes that are going or not Ready", p.name)}
 }
 
 // backingOff says when a node whose last move failed may be tried again, or is nil if it may now.

@@ -41,7 +41,7 @@ func describeMove(w *world, m *move, claimNames map[string]string) v1alpha1.Deci
 	if len(plan.Nodes) > 0 {
 		action = "Replace " + what + " with " + describeNew(plan.Nodes)
 	}
-	saving := decisions.Dollars(-spec.Price.Change)
+	saving := decisions.Dollars(-spec.Price.Change) + " an hour"
 	switch m.reason {
 	case v1alpha1.ReasonEmpty:
 		spec.Kind, spec.Trigger = v1alpha1.DecisionConsolidation, "no pods but those of DaemonSets"

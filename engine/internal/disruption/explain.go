@@ -21,7 +21,7 @@ const maxStayWrites = 100
 
 var (
 	// passing are the reasons that are not worth a Decision: the user's own settings, and waiting for a turn.
-	passing = []string{stayConsolidationOff, stayConsolidateAfter, stayRollout, stayBackOff}
+	passing = []string{stayConsolidationOff, stayConsolidateAfter, stayBudgetInUse, stayRollout, stayBackOff}
 	// shared are those that hold for many nodes alike, which get one Decision together.
 	shared = []string{consolidation.ReasonNoSaving, stayPaused, stayInvalid, stayWindow, stayBudget, stayHalted, stayLimit, stayManySick}
 	// alarming are those that need a person.
@@ -106,7 +106,7 @@ func describeBlocked(w *world, nodes []*cluster.Node, stays map[string]*stay) v1
 		spec.Summary += fmt.Sprintf(" and %s", counted(more, "other node"))
 	}
 	if spec.Price.Forgone > 0 {
-		spec.Summary += ", forgoing " + decisions.Dollars(spec.Price.Forgone)
+		spec.Summary += ", forgoing " + decisions.Dollars(spec.Price.Forgone) + " an hour"
 	}
 	spec.Summary += ": " + first.message
 	return spec

@@ -1,14 +1,12 @@
 package disruption
 
 import (
-	"cmp"
 	"fmt"
 	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 
-	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/cluster"
 	"purlin.dev/purlin/engine/internal/planner"
 )
@@ -91,7 +89,7 @@ func (l limits) take(plan *planner.Plan) {
 // mayBend reports whether a pool has chosen a way round its limits, and nothing else is changing in it: so it takes
 // that way for one move at a time, and never where waiting would do.
 func (d *decider) mayBend(poolName, way string) bool {
-	if cmp.Or(d.Pools[poolName].Object.Spec.Disruption.AtLimit, v1alpha1.AtLimitWait) != way || d.bent[poolName] {
+	if d.Pools[poolName].Object.Spec.Disruption.AtLimit != way || d.bent[poolName] {
 		return false
 	}
 	d.bent[poolName] = true

@@ -261,9 +261,8 @@ func TestTheNodeOfTheLastReadyReplicaStays(t *testing.T) {
 func TestADrainedNodeThatHoldsBackASpreadIsRemoved(t *testing.T) {
 	f := newFleet(t)
 	f.full(0)
-	spread := spreadOverZones
-	f.add(small, f.pods("web", 1, "500m", spread))
-	f.addOffering(f.pools["p"].Offers.Offering(small, "b", v1alpha1.CapacityOnDemand), f.pods("web", 1, "500m", spread))
+	f.add(small, f.pods("web", 1, "500m", spreadOverZones))
+	f.addOffering(f.pools["p"].Offers.Offering(small, "b", v1alpha1.CapacityOnDemand), f.pods("web", 1, "500m", spreadOverZones))
 	f.editPool("p", func(p *v1alpha1.NodePoolSpec) {
 		p.Template.Spec.Requirements = append(p.Template.Spec.Requirements, in(corev1.LabelTopologyZone, "b"))
 	})

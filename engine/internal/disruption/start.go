@@ -29,40 +29,42 @@ func (c *controller) startMoves(ctx context.Context, w *world, moves []*move) er
 	return errors.Join(errs...)
 }
 
-// start launches a move's replacements and then marks its sources. A process that dies in between leaves only empty
-// nodes, which the next one uses or removes.
+// start marks a move's sources and then launches its replacements. If the process dies in between, or a claim cannot be
+// created, a later round misses the replacements and abandons the move.
 func (c *controller) start(ctx context.Context, w *world, m *move) error {
-	state := v1alpha1.Move{Reason: m.reason, Phase: v1alpha1.MoveWaiting, Since: metav1.NewTime(w.now), DeleteFirst: m.deleteFirst}
+	if len(m.plan.Nodes) == 0 || m.deleteFirst {
+		_, err := c.mark(ctx, w, m, nil)
+		return err
+	}
+	var markErr error
+	_, err := c.Launcher.Launch(ctx, w.View, m.plan, provision.Purpose{
+		Reason: m.reason, Replaces: namesOf(m.sources),
+		Record: func(claimNames map[string]string) (id string) {
+			id, markErr = c.mark(ctx, w, m, claimNames)
+			return id
+		},
+	})
+	return errors.Join(markErr, err)
+}
+
+// mark records a move, and writes it to its sources. It returns the name of the Decision.
+func (c *controller) mark(ctx context.Context, w *world, m *move, claimNames map[string]string) (string, error) {
+	spec := describeMove(w, m, claimNames)
+	state := v1alpha1.Move{
+		ID: c.Decisions.Record(spec), Reason: m.reason, Phase: v1alpha1.MoveWaiting, Since: metav1.NewTime(w.now),
+		Replacements: int32(len(spec.Nodes)), DeleteFirst: m.deleteFirst,
+	}
 	if len(m.changes) > 0 {
 		state.Target = drift.Target(m.changes)
 	}
-	var summary string
-	record := func(claimNames map[string]string) string {
-		spec := describeMove(w, m, claimNames)
-		state.ID, summary = c.Decisions.Record(spec), spec.Summary
-		return state.ID
-	}
-	if len(m.plan.Nodes) == 0 || m.deleteFirst {
-		record(nil)
-	} else {
-		// Replacements that could not be created are missed by the next round, which abandons the move and backs off.
-		state.Replacements = int32(len(m.plan.Nodes))
-		_, err := c.Launcher.Launch(ctx, w.View, m.plan, provision.Purpose{Reason: m.reason, Replaces: namesOf(m.sources), Record: record})
-		if state.ID == "" {
-			return err
-		}
-		if err != nil {
-			log.FromContext(ctx).Error(err, "launching replacements", "decision", state.ID)
-		}
-	}
-	log.FromContext(ctx).Info("disrupting", "reason", m.reason, "summary", summary, "decision", state.ID)
-	return inParallel(m.sources, func(i int, node *cluster.Node) error {
+	log.FromContext(ctx).Info("disrupting", "reason", m.reason, "summary", spec.Summary, "decision", state.ID)
+	return state.ID, inParallel(m.sources, func(i int, node *cluster.Node) error {
 		own := state
 		own.Order = int32(i)
 		if last := abandoned(node); last != nil && !w.retargeted(node) {
 			own.Failures = last.Failures
 		}
-		c.Events.Eventf(node.Claim, nil, corev1.EventTypeNormal, m.reason, "Disrupt", "%s", cluster.EventText(summary))
+		c.Events.Eventf(node.Claim, nil, corev1.EventTypeNormal, m.reason, "Disrupt", "%s", cluster.EventText(spec.Summary))
 		return c.claims.setMove(ctx, node.Claim, own)
 	})
 }
