@@ -44,6 +44,8 @@ func (o *option) usage() usage {
 // budget is what stands between a node and its launch: pool limits, subnets and launch policies.
 type budget struct {
 	*market
+	// bounded is false when nothing can stand in the way.
+	bounded bool
 	// policies is nil when no policy gates launches.
 	policies Policies
 	reason   string
@@ -76,7 +78,9 @@ func (p *Planner) newBudget(m *market, request Request, without bitset.Set) *bud
 	if policies := p.snapshot.Policies; policies != nil && policies.GatesLaunches() {
 		b.policies = policies
 	}
+	b.bounded = b.policies != nil || len(p.snapshot.Subnets) > 0
 	for _, pool := range p.pools {
+		b.bounded = b.bounded || len(pool.limits) > 0
 		// A policy may read the totals of a pool that has no node yet.
 		b.used[pool.Name] = p.cluster.usage[pool.Name]
 	}
@@ -144,6 +148,9 @@ func (b *budget) hearing() *hearing {
 
 // affordable returns those of the options that could be launched for one pod, as far as is known.
 func (b *budget) affordable(options bitset.Set) bitset.Set {
+	if !b.bounded {
+		return options
+	}
 	return options.Filter(func(i int) bool {
 		return b.shortage(i, 1).reason == "" && (!b.wary || !Denied(b.verdict(i)))
 	})

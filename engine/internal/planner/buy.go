@@ -74,14 +74,14 @@ func (s *search) chargeAll(bins []*bin, times int) {
 // purchase gives each pod to the heaviest tier of pools that can take it.
 func (s *search) purchase(lots []lot, quick bool) purchase {
 	var all purchase
-	for at, tier := range s.market.ofTier {
+	for tier := range s.market.ofTier {
 		if len(lots) == 0 {
 			break
 		}
 		p := s.purchaseIn(tier, lots, quick)
 		// Before pods pass to a lighter tier, they are offered what is left of this one's budget. In the last tier
 		// that is left to the next round.
-		for try := 0; try < 3 && at < len(s.market.ofTier)-1 && len(p.obstacles) > 0 && len(p.bins) > 0; try++ {
+		for try := 0; try < 3 && tier < len(s.market.ofTier)-1 && len(p.obstacles) > 0 && len(p.bins) > 0; try++ {
 			all.bins, p = append(all.bins, p.bins...), s.purchaseIn(tier, p.left, true)
 		}
 		all.bins, lots = append(all.bins, p.bins...), p.left
@@ -93,24 +93,33 @@ func (s *search) purchase(lots []lot, quick bool) purchase {
 // premiums are how much a scarce resource is made to matter beside the price, in turn.
 var premiums = []float64{50, 1, 0.15}
 
-// purchaseIn buys by price. If something runs short, it tries packings that spare that, and keeps the one that places
-// most, and then the cheapest.
-func (s *search) purchaseIn(tier bitset.Set, lots []lot, quick bool) purchase {
-	best := s.attempt(tier, lots, s.market.offers, quick)
-	if len(best.obstacles) == 0 {
-		return best
+// purchaseIn buys by price. If something runs short, it tries packings that spare that, and keeps the cheapest that
+// gets round it. A thorough search is spent only on the winner, and only if that can be of use.
+func (s *search) purchaseIn(tier int, lots []lot, quick bool) purchase {
+	options := s.market.ofTier[tier]
+	if !s.budget.bounded {
+		return s.attempt(options, lots, s.market.offers, quick)
 	}
+	best, offers := s.attempt(options, lots, s.market.offers, true), s.market.offers
 	s.chargeAll(best.bins, -1)
+	try := func(trial []pack.Offer, quick, inPart bool) (unhindered bool) {
+		p := s.attempt(options, lots, trial, quick)
+		unhindered = len(p.obstacles) == 0
+		if s.chargeAll(p.bins, -1); (unhindered || inPart) && s.appraise(p).compare(s.appraise(best)) < 0 {
+			best, offers = p, trial
+		}
+		return unhindered
+	}
 	for _, scarce := range s.scarcities(best.obstacles) {
 		for _, premium := range premiums {
-			trial := s.attempt(tier, lots, s.surcharged(scarce, premium, lots), quick)
-			if s.chargeAll(trial.bins, -1); s.appraise(trial).compare(s.appraise(best)) < 0 {
-				best = trial
-			}
-			if len(trial.obstacles) > 0 {
+			// Larger nodes cost little more for what they hold, so they are worth having even if some pods stay out.
+			if !try(s.surcharged(scarce, premium, lots), true, scarce.dim == dimNodes) {
 				break
 			}
 		}
+	}
+	if !quick && (len(best.left) == 0 || tier < len(s.market.ofTier)-1) {
+		try(offers, false, len(best.left) > 0)
 	}
 	s.chargeAll(best.bins, 1)
 	return best
@@ -212,7 +221,7 @@ func (s *search) firstAllowed(b *bin, options bitset.Set, most float64) []int {
 	var inflexible []*pool
 	for i := range options.All() {
 		o := &s.market.options[i]
-		if s.work++; o.Cost > most {
+		if o.Cost > most {
 			break
 		}
 		if b.load.fits(o.room.free) && !slices.Contains(inflexible, o.pool) && s.budget.allows(i, b.addresses) {

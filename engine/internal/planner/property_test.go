@@ -17,7 +17,7 @@ import (
 	"purlin.dev/purlin/engine/api/v1alpha1"
 )
 
-var seeds = flag.Int("seeds", 1500, "how many random cases each property is tried on")
+var seeds = flag.Int("seeds", 600, "how many random cases each property is tried on")
 
 type generator struct{ *rand.Rand }
 

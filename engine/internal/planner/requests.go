@@ -18,6 +18,17 @@ func Requests(pod *corev1.Pod) corev1.ResourceList {
 
 // effectiveRequests is Requests after the defaults that admission would take from the namespace's LimitRanges.
 func effectiveRequests(pod *corev1.Pod, defaults corev1.ResourceList) corev1.ResourceList {
+	resizing := resizing(pod)
+	if len(pod.Spec.InitContainers) == 0 && pod.Spec.Resources == nil && !resizing {
+		// Most pods are like this, and a large cluster has tens of thousands to add up.
+		sum := make(corev1.ResourceList, 2)
+		addRequests(sum, pod.Spec.Overhead)
+		for i := range pod.Spec.Containers {
+			own := &pod.Spec.Containers[i].Resources
+			addRequests(sum, filled(filled(own.Requests, own.Limits), defaults))
+		}
+		return sum
+	}
 	admitted := &corev1.Pod{Status: pod.Status, Spec: corev1.PodSpec{
 		Containers:     withDefaultRequests(pod.Spec.Containers, defaults),
 		InitContainers: withDefaultRequests(pod.Spec.InitContainers, defaults),
@@ -34,10 +45,38 @@ func effectiveRequests(pod *corev1.Pod, defaults corev1.ResourceList) corev1.Res
 		})
 		admitted.Spec.Resources = &corev1.ResourceRequirements{Requests: filled(own.Requests, limits)}
 	}
-	return resource.PodRequests(admitted, resource.PodResourcesOptions{
-		UseStatusResources: len(pod.Status.ContainerStatuses) > 0,
-		InPlacePodLevelResourcesVerticalScalingEnabled: pod.Status.Resources != nil,
-	})
+	return resource.PodRequests(admitted, resource.PodResourcesOptions{UseStatusResources: resizing, InPlacePodLevelResourcesVerticalScalingEnabled: resizing})
+}
+
+func addRequests(sum, more corev1.ResourceList) {
+	for name, quantity := range more {
+		total := sum[name]
+		total.Add(quantity)
+		sum[name] = total
+	}
+}
+
+// resizing reports whether kubelet may hold other amounts for the pod than its spec asks for.
+func resizing(pod *corev1.Pod) bool {
+	differ := func(containers []corev1.Container, statuses []corev1.ContainerStatus) bool {
+		for i := range statuses {
+			status := &statuses[i]
+			for c := range containers {
+				asked := containers[c].Resources.Requests
+				if containers[c].Name == status.Name && (otherThan(asked, status.AllocatedResources) || status.Resources != nil && otherThan(asked, status.Resources.Requests)) {
+					return true
+				}
+			}
+		}
+		return false
+	}
+	return pod.Spec.Resources != nil && pod.Status.Resources != nil ||
+		differ(pod.Spec.Containers, pod.Status.ContainerStatuses) || differ(pod.Spec.InitContainers, pod.Status.InitContainerStatuses)
+}
+
+// otherThan looks at CPU and memory, since nothing else can be resized.
+func otherThan(asked, held corev1.ResourceList) bool {
+	return held != nil && (!asked[corev1.ResourceCPU].Equal(held[corev1.ResourceCPU]) || !asked[corev1.ResourceMemory].Equal(held[corev1.ResourceMemory]))
 }
 
 // withDefaultRequests copies the containers only when one of them lacks a request.

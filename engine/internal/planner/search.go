@@ -37,8 +37,8 @@ type search struct {
 	arrangement int
 	// lenient spreads count only the domains that hold a node, as kube-scheduler does.
 	lenient bool
-	// work counts the options tried for single pods.
-	work int
+	// growthWork counts against maxGrowthWork.
+	growthWork int
 }
 
 func (p *Planner) newSearch(request Request, occupied map[domain]bool) *search {

@@ -6,14 +6,13 @@ import (
 	"slices"
 )
 
-// maxSingleWork bounds the options tried for upgrading and merging planned nodes. Past it, a single pod still gets
-// spare room or a node of its own. A question to a launch policy counts as policyWork options.
+// maxGrowthWork bounds the options tried for making planned nodes larger. Past it a pod still gets spare room or a
+// node of its own, and only one that must share a node makes that grow. A question to a launch policy counts as
+// policyWork options.
 const (
-	maxSingleWork = 20e6
-	policyWork    = 1000
+	maxGrowthWork = 15e6
+	policyWork    = 500
 )
-
-func (s *search) spent() bool { return s.work+s.budget.asked*policyWork > maxSingleWork }
 
 // placeFollowers places the pods that need another on their node. Those others go first, each to a node of its own, so
 // that the followers have as much room as there can be; mergeLoose later joins what fits together.
@@ -48,7 +47,7 @@ func (s *search) placeSingly(groups []*group) bool {
 	s.survey(groups)
 	placed := false
 	for _, g := range groups {
-		for g.shape.left > 0 && s.placeOne(g.shape, false) {
+		for g.shape.left > 0 && s.placeOne(g.shape, g.shape.follows()) {
 			placed = true
 		}
 	}
@@ -64,7 +63,7 @@ type move struct {
 }
 
 // placeOne puts a pod on an existing node, or else where it adds least to the cost. With alone, a new node is preferred
-// to a planned one.
+// to a planned one, which leaves most room for the pods that must join this one.
 func (s *search) placeOne(sh *shape, alone bool) bool {
 	defer func() { s.steps = nil }()
 	p := s.prepareRules(sh)
@@ -87,13 +86,16 @@ func (s *search) placeOne(sh *shape, alone bool) bool {
 			continue
 		}
 		st := step{shape: sh, count: 1, cell: c, options: c.options}
-		for _, b := range s.bought {
-			if best != nil && best.extra <= 0 {
-				break
+		fresh := s.opening(st)
+		for _, grow := range []bool{false, true} {
+			for _, b := range s.bought {
+				if fresh != nil && alone || best != nil && best.extra <= 0 {
+					break
+				}
+				consider(s.joining(b, st, grow))
 			}
-			consider(s.growing(b, st))
 		}
-		consider(s.growing(nil, st))
+		consider(fresh)
 	}
 	if best == nil {
 		return false
@@ -109,34 +111,37 @@ func (s *search) placeOne(sh *shape, alone bool) bool {
 	return true
 }
 
-// growing returns the move that adds the step's pod to the planned node, or to a further one if that is nil.
-func (s *search) growing(old *bin, st step) *move {
-	if old == nil {
-		b := &bin{node: isNew, allowed: st.options.Set, loose: true}
-		if st.lacksCompany(b) != nil {
-			return nil
-		}
-		b.add(st.shape, 1)
-		for _, tier := range s.market.ofTier {
-			if b.offers = s.firstAllowed(b, b.allowed.And(tier), math.Inf(1)); b.offers != nil {
-				return &move{st, b, nil, s.planned(b).Cost}
-			}
-		}
+// opening returns the move that gives the step's pod a node of its own, or nil.
+func (s *search) opening(st step) *move {
+	b := &bin{node: isNew, allowed: st.options.Set, loose: true}
+	if st.lacksCompany(b) != nil {
 		return nil
 	}
-	if st.lacksCompany(old) != nil || old.headroom(st.shape, 1) == 0 || !old.allowed.Meets(st.options.Set) {
-		return nil
-	}
-	most := math.Inf(1)
-	if s.spent() {
-		if most = s.planned(old).Cost; !st.need.fitsBeside(old.load, s.planned(old).room.free) {
-			return nil
+	b.add(st.shape, 1)
+	for _, tier := range s.market.ofTier {
+		if b.offers = s.firstAllowed(b, b.allowed.And(tier), math.Inf(1)); b.offers != nil {
+			return &move{st, b, nil, s.planned(b).Cost}
 		}
+	}
+	return nil
+}
+
+// joining returns the move that adds the step's pod to a planned node, or nil. With grow it answers for a node that
+// must become another option, and without for one that has room as it is.
+func (s *search) joining(old *bin, st step, grow bool) *move {
+	hasRoom := st.options.Has(old.offers[0]) && st.need.fitsBeside(old.load, s.planned(old).room.free)
+	if hasRoom == grow || grow && s.growthWork > maxGrowthWork && !st.follows() ||
+		st.lacksCompany(old) != nil || old.headroom(st.shape, 1) == 0 || !old.allowed.Meets(st.options.Set) {
+		return nil
 	}
 	b := old.copyForTrial()
 	b.add(st.shape, 1)
 	b.restrict(st.options.Set)
-	if b.offers = s.offersInPlaceOf(b, most, old); b.offers == nil {
+	asked := s.budget.asked
+	if b.offers = s.offersInPlaceOf(b, math.Inf(1), old); grow {
+		s.growthWork += len(s.market.options)/2 + (s.budget.asked-asked)*policyWork
+	}
+	if b.offers == nil {
 		return nil
 	}
 	return &move{st, b, old, s.planned(b).Cost - s.planned(old).Cost}
@@ -145,63 +150,12 @@ func (s *search) growing(old *bin, st step) *move {
 // offersInPlaceOf is firstAllowed for a node that would replace planned ones, within their tier.
 func (s *search) offersInPlaceOf(b *bin, most float64, old ...*bin) []int {
 	options := b.allowed.And(s.market.ofTier[s.planned(old[0]).pool.tier])
-	s.work += 50
-	if i := s.market.cheapest(options, b.load, 0); i < 0 || s.market.options[i].Cost > most {
-		s.work += options.Count() / 2
+	first := s.market.cheapest(options, b.load, 0)
+	if first < 0 || s.market.options[first].Cost > most {
 		return nil
 	}
 	s.chargeAll(old, -1)
 	offers := s.firstAllowed(b, options, most)
 	s.chargeAll(old, 1)
 	return offers
-}
-
-// replace puts b in place of the first of the old nodes and empties the others, if it can be had for at most the cost.
-func (s *search) replace(b *bin, most float64, old ...*bin) bool {
-	if b.offers = s.offersInPlaceOf(b, most, old...); b.offers == nil {
-		return false
-	}
-	s.chargeAll(old, -1)
-	s.budget.charge(b, 1)
-	for _, gone := range old {
-		gone.shares = nil
-	}
-	*old[0] = *b
-	return true
-}
-
-// mergeLoose joins nodes that were planned apart where one costs no more than the two, and reports whether it did.
-func (s *search) mergeLoose() bool {
-	before := len(s.bought)
-	for _, b := range s.bought {
-		for _, other := range s.bought {
-			if !b.loose || b.shares == nil || s.spent() {
-				break
-			}
-			if other == b || other.shares == nil || s.planned(other).pool.tier != s.planned(b).pool.tier {
-				continue
-			}
-			if joined := join(other, b); joined != nil && !s.thin(joined, b.offers[0]) {
-				s.replace(joined, s.planned(b).Cost+s.planned(other).Cost+1e-9, other, b)
-			}
-			s.work += 20
-		}
-	}
-	s.bought = slices.DeleteFunc(s.bought, func(b *bin) bool { return b.shares == nil })
-	return len(s.bought) < before
-}
-
-func join(a, b *bin) *bin {
-	if !a.allowed.Meets(b.allowed) {
-		return nil
-	}
-	joined := a.copyForTrial()
-	for _, share := range b.shares {
-		if joined.headroom(share.shape, share.count) < share.count {
-			return nil
-		}
-		joined.add(share.shape, share.count)
-	}
-	joined.restrict(b.allowed)
-	return joined
 }

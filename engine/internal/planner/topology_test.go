@@ -120,12 +120,15 @@ func TestAffinity(t *testing.T) {
 		"a pending partner goes where its follower can": {
 			pods: [][]Pod{replicas("web", 1, "cpu=5", "nodeSelector: {ZONE: b}", near(zoneKey, "db")), replicas("db", 1, "cpu=5")}, nodes: "L/b L/b",
 		},
-		"no partner":                     {pods: [][]Pod{replicas("web", 1, "", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1", says: []string{"finds no such pod"}},
-		"not in another namespace":       {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1"},
-		"unless that is listed":          {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaces: [shop]"))}, nodes: "S/c"},
-		"or selected":                    {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaceSelector: {matchLabels: {team: a}}"))}, nodes: "S/c"},
-		"a group on one host":            {pods: [][]Pod{replicas("job", 9, "cpu=1", near(hostKey, "job"))}, nodes: "L", refused: "TopologyUnsatisfiable=2"},
-		"each web pod beside a cache":    {pods: [][]Pod{replicas("web", 3, "cpu=2", both), replicas("cache", 3, "cpu=1")}, nodes: "M M M"},
+		"no partner":                  {pods: [][]Pod{replicas("web", 1, "", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1", says: []string{"finds no such pod"}},
+		"not in another namespace":    {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db"))}, refused: "TopologyUnsatisfiable=1"},
+		"unless that is listed":       {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaces: [shop]"))}, nodes: "S/c"},
+		"or selected":                 {Snapshot: elsewhere, pods: [][]Pod{replicas("web", 1, "cpu=1", near(zoneKey, "db", "namespaceSelector: {matchLabels: {team: a}}"))}, nodes: "S/c"},
+		"a group on one host":         {pods: [][]Pod{replicas("job", 9, "cpu=1", near(hostKey, "job"))}, nodes: "L", refused: "TopologyUnsatisfiable=2"},
+		"each web pod beside a cache": {pods: [][]Pod{replicas("web", 3, "cpu=2", both), replicas("cache", 3, "cpu=1")}, nodes: "M M M"},
+		"groups start on hosts of their own": {
+			pods: [][]Pod{replicas("x", 5, "cpu=1", near(hostKey, "x")), replicas("w", 6, "cpu=1", near(hostKey, "w")), replicas("z", 2, "cpu=1", near(hostKey, "z"))}, nodes: "L L",
+		},
 		"leaders part to make room":      {pods: [][]Pod{replicas("web", 6, "cpu=2", near(hostKey, "cache")), replicas("cache", 2, "cpu=1")}, nodes: "L L"},
 		"and share when that is cheaper": {pods: [][]Pod{replicas("web", 3, "cpu=200m", near(hostKey, "cache")), replicas("cache", 3, "cpu=200m")}, nodes: "S"},
 	})

@@ -121,7 +121,7 @@ func (w *world) launch(name string, o *Offering, open map[string]string, pods []
 	fleet, used := Fleet{}, corev1.ResourceList{}
 	add := func(capacity corev1.ResourceList) {
 		addTo(used, capacity)
-		addTo(used, amounts("nodes=1"))
+		addTo(used, corev1.ResourceList{"nodes": *resource.NewQuantity(1, "")})
 	}
 	for _, h := range w.hosts {
 		if h.given.Pool == pool.Name {

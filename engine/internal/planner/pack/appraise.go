@@ -62,6 +62,11 @@ func (p *packer) appraise(shares []Share) float64 {
 		bound += dual * min(1, slices.Min(rates))
 	}
 
+	p.prices = make([]float64, p.dims)
+	for d, total := range totals {
+		// A resource in surplus is not quite free, or nothing would prefer to fill it.
+		p.prices[d] = (lp.duals[d] + bound/100) / max(1, total)
+	}
 	// An item that is kept off the best kinds is worth more.
 	premiums := map[int]float64{}
 	for _, share := range shares {
@@ -72,13 +77,7 @@ func (p *packer) appraise(shares []Share) float64 {
 				premiums[it.set] = min(premiums[it.set], rates[k])
 			}
 		}
-		it.value = tolerance
-		for d, n := range it.demand {
-			if n > 0 {
-				// A resource in surplus is not quite free, or nothing would prefer to fill it.
-				it.value += (lp.duals[d] + bound/100) * float64(n) / totals[d] * premiums[it.set]
-			}
-		}
+		it.value = p.atPrices(it.demand) * premiums[it.set]
 		for _, c := range crowds {
 			if it.crowds(c.counter) {
 				it.value += lp.duals[p.dims] / float64(c.copies) * c.bins() / crowdedBins(crowds)
@@ -86,6 +85,14 @@ func (p *packer) appraise(shares []Share) float64 {
 		}
 	}
 	return bound
+}
+
+func (p *packer) atPrices(amounts []int64) float64 {
+	sum := tolerance
+	for d, n := range amounts {
+		sum += p.prices[d] * float64(n)
+	}
+	return sum
 }
 
 func crowdedBins(crowds []crowd) float64 {

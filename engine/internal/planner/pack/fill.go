@@ -75,12 +75,14 @@ func (p *packer) refine(room []int64, candidates []int, tries int) {
 	d.reset(f.best)
 }
 
+const maxRefinements = 20
+
 // bestFill leaves in the draft a valuable content for a bin of the kind.
 func (p *packer) bestFill(k int, candidates []int) {
 	room := p.kinds[k].room
 	p.draft.reset(nil)
 	p.fill(room, candidates, -1)
-	p.refine(room, candidates, 8)
+	p.refine(room, candidates, maxRefinements)
 }
 
 // maxCandidates bounds the items that one fill looks at.

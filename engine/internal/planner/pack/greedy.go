@@ -8,10 +8,10 @@ import (
 
 // greedyPasses packs greedily, again and again while the work lasts, and returns the cheapest result. After each pass
 // an item's value moves towards its share of what its bins cost, so that items which ended in poor bins go earlier.
-func (p *packer) greedyPasses(shares []Share, work int) []bin {
-	const maxPasses = 12
+func (p *packer) greedyPasses(shares []Share, pace, goal float64, work int) []bin {
+	const maxPasses = 30
 	var best []bin
-	for pass, stop := 0, p.work+work; pass == 0 || pass < maxPasses && p.work < stop; pass++ {
+	for pass, stop := 0, p.work+work; pass == 0 || pass < maxPasses && p.work < stop && p.cost(best) > goal; pass++ {
 		bins := p.greedy(shares)
 		if best == nil || p.cost(bins) < p.cost(best) {
 			best = bins
@@ -25,7 +25,7 @@ func (p *packer) greedyPasses(shares []Share, work int) []bin {
 		}
 		for _, share := range shares {
 			it := &p.items[share.Item]
-			it.value = max(tolerance, it.value*(1+paid[share.Item]/float64(share.Count))/2)
+			it.value = max(tolerance, it.value*(1-pace+pace*paid[share.Item]/float64(share.Count)))
 		}
 	}
 	return best
@@ -35,17 +35,26 @@ func (p *packer) greedyPasses(shares []Share, work int) []bin {
 func (p *packer) greedy(shares []Share) []bin {
 	order := p.byValue(shares)
 	// A kind's yield only falls as items run out, so one whose last yield is below the best in hand need not be tried.
+	total, density := p.worth(shares), 0.0
+	for _, share := range shares {
+		density = max(density, p.items[share.Item].value/p.atPrices(p.items[share.Item].demand))
+	}
 	queue := make(yields, len(p.kinds))
 	for k := range queue {
-		queue[k] = yield{k, math.Inf(1)}
+		queue[k] = yield{k, min(total, density*p.atPrices(p.kinds[k].room)) / (p.kinds[k].cost + binPenalty)}
 	}
+	heap.Init(&queue)
 	var bins []bin
 	var candidates []int
 	var tried []yield
 	for len(order) > 0 {
-		best, bestYield := bin{}, 0.0
-		for tried = tried[:0]; len(queue) > 0 && queue[0].perCost > bestYield*1.002; {
+		best, bestYield := bin{}, math.Inf(-1)
+		for tried = tried[:0]; len(queue) > 0 && queue[0].perCost > bestYield*(1+nearEnough); {
 			k := heap.Pop(&queue).(yield).kind
+			if most := total / (p.kinds[k].cost + binPenalty); most < bestYield {
+				tried = append(tried, yield{k, most})
+				continue
+			}
 			if candidates = p.candidates(k, order, candidates); len(candidates) == 0 {
 				continue
 			}
@@ -66,6 +75,7 @@ func (p *packer) greedy(shares []Share) []bin {
 			p.items[share.Item].left -= copies * share.Count
 			exhausted = exhausted || p.items[share.Item].left == 0
 		}
+		total -= float64(copies) * p.worth(best.shares)
 		bins = append(bins, slices.Repeat([]bin{best}, copies)...)
 		if exhausted {
 			p.work += len(order) / 2

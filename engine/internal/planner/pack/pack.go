@@ -3,6 +3,10 @@
 package pack
 
 import (
+	"cmp"
+	"slices"
+	"sync"
+
 	"purlin.dev/purlin/engine/internal/planner/bitset"
 )
 
@@ -74,20 +78,46 @@ func LowerBound(problem Problem) float64 {
 }
 
 // effort bounds each stage, in steps of a few nanoseconds.
-type effort struct{ exact, greedy, patterns, improve int }
+type effort struct {
+	exact, greedy, improve int
+	// paces has an entry for each search that is run: how far it moves an item's value after a pass, from 0 to 1.
+	paces []float64
+}
 
 var (
-	thorough = effort{exact: 20e6, greedy: 2e6, patterns: 30e6, improve: 8e6}
-	quick    = effort{exact: 50e3, greedy: 30e3, improve: 30e3}
+	thorough = effort{exact: 20e6, greedy: 10e6, improve: 4e6, paces: []float64{0.5, 1}}
+	quick    = effort{exact: 50e3, greedy: 30e3, improve: 30e3, paces: []float64{1}}
 )
 
+// nearEnough is the part above the lower bound at which a search stops.
+const nearEnough = 0.002
+
+// solve runs its searches side by side. They share nothing that they change, so the result does not depend on timing.
 func (p *packer) solve(e effort) []bin {
 	all := p.everything()
 	if p.exactSteps(all) <= float64(e.exact) {
 		return p.exact(all)
 	}
+	results := make([][]bin, len(e.paces))
+	var searches sync.WaitGroup
+	for i, pace := range e.paces[1:] {
+		other := &packer{dims: p.dims, kinds: p.kinds, items: slices.Clone(p.items)}
+		other.prepare(len(p.draft.counts))
+		searches.Go(func() { results[i+1] = other.search(all, e, pace) })
+	}
+	results[0] = p.search(all, e, e.paces[0])
+	searches.Wait()
+	return slices.MinFunc(results, func(a, b []bin) int { return cmp.Compare(p.cost(a), p.cost(b)) })
+}
+
+func (p *packer) search(all []Share, e effort, pace float64) []bin {
+	goal := p.appraise(all) * (1 + nearEnough)
+	bins := p.greedyPasses(all, pace, goal, e.greedy)
+	if p.cost(bins) <= goal {
+		return bins
+	}
 	p.appraise(all)
-	return p.greedyPasses(all, e.greedy)
+	return p.improve(bins, e.improve)
 }
 
 // everything returns all copies of all items.

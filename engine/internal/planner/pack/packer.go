@@ -14,6 +14,8 @@ type packer struct {
 	// kinds are the offers worth buying, cheapest first.
 	kinds []kind
 	items []item
+	// prices are those of a unit of each resource, by the last appraisal.
+	prices []float64
 	// work counts the steps taken so far.
 	work   int
 	random *rand.Rand

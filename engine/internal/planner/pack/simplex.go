@@ -3,7 +3,6 @@ package pack
 import "math"
 
 // covering is the linear programme "minimise cost·x, with Ax >= need and x >= 0", solved by the revised simplex method.
-// Columns may be added between solves.
 type covering struct {
 	rows    int
 	columns []column
