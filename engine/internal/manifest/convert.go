@@ -25,12 +25,12 @@ type Conversion struct {
 
 // Convert reads files as Read does, and converts the Karpenter resources in them. Placeholders are kept.
 func Convert(paths []string, stdin io.Reader) (*Conversion, error) {
-	entries, err := readEntries(paths, stdin)
+	entries, empty, err := readEntries(paths, stdin)
 	if err != nil {
 		return nil, err
 	}
 	results := convertKarpenter(entries)
-	conversion := &Conversion{Notes: skippedNote(entries, "what needs no conversion", roleSkipped, roleKubernetes, rolePurlin, roleCatalog)}
+	conversion := &Conversion{Notes: append(empty, skippedNote(entries, "what needs no conversion", roleSkipped, roleKubernetes, rolePurlin, roleCatalog)...)}
 	var objects []map[string]any
 	for _, c := range results {
 		if c.entry.err == nil {

@@ -35,6 +35,11 @@ func decodeQuantity(text []byte, quantity *resource.Quantity) error {
 // gives a note and not an error.
 func (d *document) decode(into any) (note string, err error) {
 	err = json.Unmarshal(d.json, into, strict)
+	if err != nil {
+		d.dropZeroFractions()
+		reflect.ValueOf(into).Elem().SetZero()
+		err = json.Unmarshal(d.json, into, strict)
+	}
 	if errors.Is(err, json.ErrUnknownName) {
 		if path, message := explain(err); path[0] != "status" {
 			note = fmt.Sprintf("%s: %s (ignored)", d.at(path), message)
@@ -49,6 +54,13 @@ func (d *document) decode(into any) (note string, err error) {
 		note = d.repeatedKey().Error() + "; the last stands"
 	}
 	return note, nil
+}
+
+// dropZeroFractions rewrites 3.0 as 3, as kubectl does.
+func (d *document) dropZeroFractions() {
+	if rewritten := d.json.Clone(); rewritten.Format(jsontext.CanonicalizeRawFloats(true)) == nil {
+		d.json = rewritten
+	}
 }
 
 func (d *document) repeatedKey() error {

@@ -69,7 +69,7 @@ type entry struct {
 
 // Read reads files, folders and "-", which is stdin. An error lists the first few faults, each with its place.
 func Read(paths []string, stdin io.Reader) (*Input, error) {
-	entries, err := readEntries(paths, stdin)
+	entries, empty, err := readEntries(paths, stdin)
 	if err != nil {
 		return nil, err
 	}
@@ -83,7 +83,7 @@ func Read(paths []string, stdin io.Reader) (*Input, error) {
 	})
 	own.Wait()
 
-	in := &Input{origins: map[metav1.Object]*document{}}
+	in := &Input{Notes: empty, origins: map[metav1.Object]*document{}}
 	for _, e := range entries {
 		if e.role == roleCatalog {
 			in.Catalog, e.err = e.decodeCatalog()
@@ -96,35 +96,50 @@ func Read(paths []string, stdin io.Reader) (*Input, error) {
 	return in, nil
 }
 
-func readEntries(paths []string, stdin io.Reader) ([]*entry, error) {
+// readEntries also gives a note for each named file that is empty, as a failed export leaves it.
+func readEntries(paths []string, stdin io.Reader) (entries []*entry, empty []string, err error) {
 	files, err := listFiles(paths)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
-	var entries []*entry
 	for _, f := range files {
 		text, err := f.text(stdin)
 		if err != nil {
-			return nil, err
+			return nil, nil, err
 		}
 		documents, err := split(f.name(), text)
 		if err != nil {
+			return nil, nil, err
+		}
+		if len(documents) == 0 && !f.found {
+			empty = append(empty, f.name()+" is empty")
+		}
+		more, err := entriesOf(documents)
+		if err != nil {
+			return nil, nil, err
+		}
+		if !f.found && len(more) > 0 && !slices.ContainsFunc(more, func(e *entry) bool { return e.Kind != "" || e.err != nil }) {
+			more[0].err = more[0].errorf(nil, "this is not a Kubernetes object: it has no kind")
+		}
+		entries = append(entries, more...)
+	}
+	if len(empty) == len(files) {
+		return nil, nil, errors.New(cmp.Or(strings.Join(empty, "; "), "there is no file to read"))
+	}
+	return entries, empty, nil
+}
+
+func entriesOf(documents []*document) ([]*entry, error) {
+	var entries []*entry
+	for _, d := range documents {
+		objects, err := d.objects()
+		if err != nil {
 			return nil, err
 		}
-		before := len(entries)
-		for _, d := range documents {
-			objects, err := d.objects()
-			if err != nil {
-				return nil, err
-			}
-			for _, object := range objects {
-				e := &entry{document: object}
-				e.role, e.err = object.classify()
-				entries = append(entries, e)
-			}
-		}
-		if added := entries[before:]; !f.found && len(added) > 0 && !slices.ContainsFunc(added, func(e *entry) bool { return e.Kind != "" || e.err != nil }) {
-			added[0].err = added[0].errorf(nil, "this is not a Kubernetes object: it has no kind")
+		for _, object := range objects {
+			e := &entry{document: object}
+			e.role, e.err = object.classify()
+			entries = append(entries, e)
 		}
 	}
 	return entries, nil
@@ -236,7 +251,7 @@ func (in *Input) gather(entries []*entry) {
 			*earlier = object
 		}
 	}
-	in.Notes = append(capped(notes, maxNotes, "notes"), skippedNote(entries, "kinds that do not affect the result", roleSkipped)...)
+	in.Notes = slices.Concat(in.Notes, capped(notes, maxNotes, "notes"), skippedNote(entries, "kinds that do not affect the result", roleSkipped))
 }
 
 // skippedNote counts, in one note, the entries with some roles.

@@ -82,6 +82,7 @@ func (d *document) fields() (map[string]any, error) {
 	if len(d.repeated) > 0 {
 		return nil, d.repeatedKey()
 	}
+	d.dropZeroFractions()
 	var outline struct {
 		Metadata metav1.ObjectMeta `json:"metadata"`
 		Rest     jsontext.Value    `json:",inline"`

@@ -61,6 +61,10 @@ func explainYAML(err error, text []byte) string {
 	switch {
 	case goTemplate.Match(text):
 		message += templateHint
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("```")):
+		message += "; remove the Markdown fence around it"
+	case bytes.HasPrefix(bytes.TrimSpace(text), []byte("//")):
+		message += "; JSON has no comments, and YAML's start with #"
 	case tabIndent.Match(text):
 		message += "; indent with spaces, not tabs"
 	case bytes.Contains(text, []byte("\u00a0")):

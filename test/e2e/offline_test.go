@@ -55,7 +55,7 @@ spec:
     https-proxy = "http://user:` + snapshotSecret + `@proxy.example.com"
 `
 
-func TestSnapshotOfAKarpenterClusterRepacks(t *testing.T) {
+func TestOfflineCommandsOnAKarpenterCluster(t *testing.T) {
 	t.Parallel()
 	types, err := sim.EC2Catalog()
 	if err != nil {
@@ -112,6 +112,21 @@ func TestSnapshotOfAKarpenterClusterRepacks(t *testing.T) {
 	}
 	if len(plan.Nodes) != 1 || plan.Nodes[0].InstanceType != "m5.large" || len(plan.Nodes[0].Pods) != 3 || plan.PricePerHour != 0.096 || plan.Today.PricePerHour != 0.768 {
 		t.Errorf("want one m5.large at 0.096 in place of 0.768, got %s", printed)
+	}
+
+	for _, format := range []string{"yaml", "json"} {
+		dump, _, _ := e.Run("kubectl", "get", "all,nodes,nodepools.karpenter.sh", "-A", "--show-managed-fields", "-o", format, "--cache-dir", t.TempDir())
+		printed, notes, status := e.Run("purlin", "plan", "-f", write("dump."+format, dump))
+		if status != 0 || printed != "No new nodes.\n" || strings.Contains(notes, "unknown field") {
+			t.Errorf("kubectl's %s of a settled cluster gave status %d: %s%s", format, status, notes, printed)
+		}
+	}
+
+	for _, version := range []string{"v1", "v1alpha5"} {
+		converted, notes, _ := e.Run("purlin", "convert", "-f", "../../engine/internal/manifest/testdata/"+version+".yaml")
+		if _, refusal, status := e.Run("kubectl", "apply", "--dry-run=server", "--cache-dir", t.TempDir(), "-f", write("converted.yaml", converted)); status != 0 {
+			t.Errorf("the API server refuses what %s became: %s%s", version, notes, refusal)
+		}
 	}
 
 	if saved, _, status = e.Run("purlin", "snapshot", "--no-catalog", "--keep-annotation", "example.com/database"); status != 0 ||
