@@ -109,11 +109,19 @@ func TestSubnets(t *testing.T) {
 	for _, o := range overlay.Pools[0].Offerings {
 		o.PodsUseAddresses = false
 	}
+	byInterface := subnets(14, 30)
+	for _, o := range byInterface.Pools[0].Offerings {
+		o.Type.IPv4PerENI = 15
+	}
 	web := [][]Pod{replicas("web", 20, "cpu=50m")}
 	runScenarios(t, map[string]scenario{
 		"a nearly full subnet is passed over": {Snapshot: subnets(5, 500), pods: web, nodes: "S/b", check: alternativesAre("")},
 		"unless pods take no address from it": {Snapshot: overlay, pods: web, nodes: "S/a"},
 		"two tight subnets share the pods":    {Snapshot: subnets(12, 12), pods: web, nodes: "S/a S/b"},
+		"addresses go by whole interfaces": {
+			Snapshot: byInterface, pods: append(web, replicas("pinned", 1, "", "nodeSelector: {ZONE: a}")), nodes: "S/b",
+			refused: "SubnetFull=1", says: []string{"subnet-a has 14 free addresses, and the node needs 15"},
+		},
 		"pods pinned to it are told why": {
 			Snapshot: subnets(5, 500), pods: [][]Pod{replicas("web", 20, "cpu=50m", "nodeSelector: {ZONE: a}")}, nodes: "S/a", refused: "SubnetFull=16", says: []string{"subnet-a has 0 free addresses"},
 		},
@@ -186,6 +194,9 @@ func TestPolicies(t *testing.T) {
 		},
 		"a pod waits only when nothing is allowed": {
 			Snapshot: under(banning("db", ban{key: zoneKey, value: "a"})), pods: db, refused: "PolicyDenied=1", says: []string{"policy ban (generation 2, placement hook): not on a"},
+		},
+		"the policy is blamed when all that fits is denied": {
+			Snapshot: onDemand(banning("db", ban{key: typeKey, value: "L"})), pods: [][]Pod{replicas("db", 1, "cpu=5")}, refused: "PolicyDenied=1", says: []string{"the cheapest, L"},
 		},
 		"existing nodes are judged too":       {Snapshot: onDemand(banning("db", ban{key: zoneKey, value: "a"}), toyNode("n1", large, "a")), pods: db, nodes: "S/b"},
 		"an affinity policy stops a launch":   {Snapshot: onDemand(noLaunch), pods: db, refused: "PolicyDenied=1", says: []string{"freeze", "not today"}},

@@ -52,7 +52,7 @@ type option struct {
 type room struct {
 	index          int
 	free, capacity vector
-	// daemons is what the DaemonSets take, and addresses what they and the node itself take of the subnet.
+	// daemons is what the DaemonSets take, and addresses how many of the subnet's.
 	daemons   vector
 	addresses int
 	// daemonRequests is filled when first needed.
@@ -91,12 +91,17 @@ func (o *option) label(key string) (string, bool) {
 
 func (o *option) spot() bool { return o.CapacityType == v1alpha1.CapacitySpot }
 
-// addresses returns how many of its subnet's the node takes, given how many its pods would.
+// addresses returns how many of its subnet's the node takes, given how many its pods would. The VPC CNI takes them
+// by whole network interfaces, each of which keeps one for itself.
 func (o *option) addresses(ofPods int) int {
-	if !o.PodsUseAddresses {
+	pods, each := o.room.addresses+ofPods, int(o.Type.IPv4PerENI)
+	switch {
+	case !o.PodsUseAddresses:
 		return 1
+	case each < 2:
+		return 1 + pods
 	}
-	return o.room.addresses + ofPods
+	return max(1, (pods+each-2)/(each-1)) * each
 }
 
 func (p *Planner) marketFor(groups []*group) *market {
@@ -198,7 +203,7 @@ func (p *Planner) measureRooms(m *market) {
 }
 
 func (p *Planner) newRoom(index int, machine *Machine, daemons bitset.Set) *room {
-	r := &room{index: index, free: p.resources.room(machine.Allocatable, machine.VolumeLimit), capacity: p.resources.vector(machine.Capacity), addresses: 1}
+	r := &room{index: index, free: p.resources.room(machine.Allocatable, machine.VolumeLimit), capacity: p.resources.vector(machine.Capacity)}
 	for d := range daemons.All() {
 		if daemon := p.daemons[d]; daemon.canStartIn(r.free) {
 			r.daemons = r.daemons.add(daemon.need, 1)
