@@ -3,6 +3,7 @@
 package handoff
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"slices"
@@ -36,8 +37,8 @@ type Handoff struct {
 	// Hold is the longest that a usable node waits for the others of its plan.
 	Hold time.Duration
 
-	// usableSince is by claim, for nodes that only the hold keeps closed.
-	usableSince map[string]time.Time
+	// readySince is by claim, for nodes that are Ready and free of start-up taints.
+	readySince map[string]time.Time
 }
 
 // heldNode is a node that has joined and is still cordoned.
@@ -46,6 +47,9 @@ type heldNode struct {
 	node  *corev1.Node
 	// pods are those that the latest plan gives it.
 	pods []*corev1.Pod
+	// waited is how long it has been Ready and free of start-up taints. It is usable once it has its DaemonSet pods too.
+	waited time.Duration
+	usable bool
 }
 
 // Start opens nodes until ctx ends.
@@ -78,43 +82,61 @@ func (h *Handoff) pass(ctx context.Context) {
 
 // due returns the held nodes that should open now.
 func (h *Handoff) due(now time.Time) []*heldNode {
-	held := map[string]*heldNode{}
-	usableSince := map[string]time.Time{}
-	unfinishedPlans := map[string]bool{}
-	for _, claim := range h.State.Booting() {
-		if node := h.State.Node(claim.Status.NodeName); node != nil && cluster.Held(node) {
-			held[claim.Name] = &heldNode{claim: claim, node: node}
-		}
-		if !handingOff(claim) {
-			unfinishedPlans[claim.Spec.Decision] = true
-		} else if since, known := h.usableSince[claim.Name]; known {
-			usableSince[claim.Name] = since
-		} else {
-			usableSince[claim.Name] = now
+	booting := h.State.Booting()
+	held := h.heldNodes(booting, now)
+	if len(held) == 0 {
+		return nil
+	}
+	// A plan's nodes open in waves: when none is still to come, or once one has waited its time.
+	incomplete := map[string]bool{}
+	for _, claim := range booting {
+		n := held[claim.Name]
+		if n == nil && claim.Status.NodeName == "" || n != nil && !n.usable {
+			incomplete[claim.Spec.Decision] = true
 		}
 	}
-	h.usableSince = usableSince
+	for _, n := range held {
+		if n.usable && n.waited >= h.Hold {
+			delete(incomplete, n.claim.Spec.Decision)
+		}
+	}
+	return slices.DeleteFunc(slices.Collect(maps.Values(held)), func(n *heldNode) bool {
+		if !n.usable {
+			return !n.blocksItsOwnStart()
+		}
+		return incomplete[n.claim.Spec.Decision] && slices.ContainsFunc(n.pods, cluster.DependsOnOthers)
+	})
+}
+
+// heldNodes returns the cordoned nodes of booting claims, by claim.
+func (h *Handoff) heldNodes(booting []*v1alpha1.NodeClaim, now time.Time) map[string]*heldNode {
+	held := map[string]*heldNode{}
+	readySince := map[string]time.Time{}
+	for _, claim := range booting {
+		node := h.State.Node(claim.Status.NodeName)
+		if node == nil || !cluster.Held(node) {
+			continue
+		}
+		n := &heldNode{claim: claim, node: node}
+		if handingOff(claim) {
+			readySince[claim.Name] = cmp.Or(h.readySince[claim.Name], now)
+			n.waited = now.Sub(readySince[claim.Name])
+			n.usable = n.waited >= daemonWait || daemonsPlaced(h.State, node)
+		}
+		held[claim.Name] = n
+	}
+	h.readySince = readySince
 	if len(held) == 0 {
 		return nil
 	}
 	for name, claim := range h.State.Planned() {
-		if node := held[claim]; node != nil {
+		if n := held[claim]; n != nil {
 			if pod := h.State.Pod(name); pod != nil && h.State.Waiting(pod) {
-				node.pods = append(node.pods, pod)
+				n.pods = append(n.pods, pod)
 			}
 		}
 	}
-
-	return slices.DeleteFunc(slices.Collect(maps.Values(held)), func(n *heldNode) bool {
-		since, usable := usableSince[n.claim.Name]
-		if !usable {
-			return !n.blocksItsOwnStart()
-		}
-		waited := now.Sub(since)
-		awaitsDaemons := waited < daemonWait && !daemonsPlaced(h.State, n.node)
-		awaitsFellows := waited < h.Hold && unfinishedPlans[n.claim.Spec.Decision] && slices.ContainsFunc(n.pods, cluster.DependsOnOthers)
-		return awaitsDaemons || awaitsFellows
-	})
+	return held
 }
 
 func handingOff(claim *v1alpha1.NodeClaim) bool {

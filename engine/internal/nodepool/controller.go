@@ -25,7 +25,7 @@ const (
 	// pollEvery picks up the inputs that have no watch, such as prices. Comparing them costs microseconds.
 	pollEvery = time.Second
 	// startGrace is how long a new process keeps quiet about inputs that it has yet to load.
-	startGrace = 5 * time.Second
+	startGrace = 15 * time.Second
 	retryAfter = 15 * time.Second
 	// Several workers keep a slow plugin from holding up other pools.
 	workers = 4

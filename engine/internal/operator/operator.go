@@ -103,7 +103,7 @@ func (o *operator) setUpState(ctx context.Context) (err error) {
 
 func (o *operator) setUpScaleUp(ctx context.Context) error {
 	options := provision.Options{
-		BatchIdle: o.BatchIdle, BatchMax: o.BatchMax, Patience: o.SchedulerPatience, Shadow: o.Shadow,
+		BatchIdle: o.BatchIdle, BatchMax: o.BatchMax, Patience: o.SchedulerPatience, ReplanDelay: o.ReplanDelay, Shadow: o.Shadow,
 		State: o.state, Launcher: o.launcher, Decisions: o.decisions, Events: o.events,
 	}
 	// A shadow exists to show what Purlin would do for Karpenter's pods too.

@@ -26,6 +26,7 @@ type Options struct {
 	BatchMax           time.Duration
 	Handoff            bool
 	HandoffHold        time.Duration
+	ReplanDelay        time.Duration
 	SchedulerPatience  time.Duration
 	DecisionsKept      int
 	DecisionsMaxAge    time.Duration

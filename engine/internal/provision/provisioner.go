@@ -41,6 +41,8 @@ type Options struct {
 	BatchIdle, BatchMax time.Duration
 	// Patience is how long kube-scheduler may refuse a pod the node that Purlin says it fits.
 	Patience time.Duration
+	// ReplanDelay is the longest that a pod which lost its planned room waits for the rest of its plan's nodes.
+	ReplanDelay time.Duration
 	// Shadow records Decisions and launches nothing.
 	Shadow bool
 
@@ -181,10 +183,11 @@ func (p *Provisioner) round(ctx context.Context) (busy bool, err error) {
 		// The pool that is still being resolved may be the one that these pods need.
 		plan.Unschedulable = nil
 	}
+	postponed := postpone(&plan, stillLanding(view, p.options.ReplanDelay, started))
 	planSeconds.Observe(time.Since(started).Seconds())
 
 	// 3. Act, and say why.
-	return settling || len(plan.Nodes)+len(plan.Existing) > 0, p.apply(ctx, view, plan)
+	return settling || postponed || len(plan.Nodes)+len(plan.Existing) > 0, p.apply(ctx, view, plan)
 }
 
 // settle waits briefly for edited pools to be resolved, and reports whether one still may be soon.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"hash/crc32"
 	"maps"
-	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -86,23 +85,16 @@ func (r *reporter) plan(view *cluster.View, plan planner.Plan, claimNames map[st
 // news leaves out the pods that only keep the place an earlier plan gave them, whose Decision that is.
 func news(plan planner.Plan) planner.Plan {
 	kept := map[string]bool{}
-	isKept := func(pod planner.Pod) bool { return kept[pod.Name] }
 	var existing []planner.Assignment
 	for _, assignment := range plan.Existing {
 		for _, pod := range assignment.Pods {
 			kept[pod.Name] = pod.Planned == assignment.Node
 		}
-		if assignment.Pods = slices.DeleteFunc(slices.Clone(assignment.Pods), isKept); len(assignment.Pods) > 0 {
+		if assignment.Pods = podsWithout(assignment.Pods, kept); len(assignment.Pods) > 0 {
 			existing = append(existing, assignment)
 		}
 	}
-	var groups []planner.Group
-	for _, group := range plan.Groups {
-		if group.Pods = slices.DeleteFunc(slices.Clone(group.Pods), isKept); len(group.Pods) > 0 {
-			groups = append(groups, group)
-		}
-	}
-	plan.Existing, plan.Groups = existing, groups
+	plan.Existing, plan.Groups = existing, groupsWithout(plan.Groups, kept)
 	return plan
 }
 
