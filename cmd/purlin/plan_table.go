@@ -80,6 +80,7 @@ func printPlanNodes(out io.Writer, report *engine.PlanReport, wide bool) {
 		row.add(groups[row.label])
 		groups[row.label] = row
 	}
+	total.price = report.PricePerHour // Summed in another order, it could round another way.
 	if each {
 		fmt.Fprintf(table, "total\t\t\t\t%s\n", total.figures())
 		return

@@ -12,6 +12,8 @@ import (
 	"regexp"
 	"strings"
 	"testing"
+
+	"purlin.dev/purlin/internal/testguest"
 )
 
 const toyCatalog = "../../engine/internal/catalog/testdata/toy-catalog.json"
@@ -169,6 +171,36 @@ func TestRenderDiffShowsWhatAChangeDoes(t *testing.T) {
 	changes := regexp.MustCompile(`(?m)^[-+] .*$`).FindAllString(stdout, -1)
 	if got := strings.Join(strings.Fields(strings.Join(changes, " ")), " "); status != 0 || got != "- maxPods: 50 + maxPods: 29" {
 		t.Errorf("status %d: %s%s", status, stderr, stdout)
+	}
+}
+
+func TestPluginsReachRenderAndPlan(t *testing.T) {
+	module := func(response string) string {
+		path := filepath.Join(t.TempDir(), "plugin.wasm")
+		if err := os.WriteFile(path, testguest.Printing(response), 0o600); err != nil {
+			t.Fatal(err)
+		}
+		return "mine=" + path
+	}
+	before, after := module(`{"userData": "one\n"}`), module(`{"userData": "two\n", "node": {"kubelet": {"maxPods": 1}}}`)
+	input := deploymentOf("web", "2", "100m") + `---
+{apiVersion: purlin.dev/v1alpha1, kind: NodeClass, metadata: {name: default}, spec: {role: r, amiFamily: Custom, plugins: [{name: mine}],
+  amiSelectorTerms: [{id: ami-1}], subnetSelectorTerms: [{id: subnet-1}], securityGroupSelectorTerms: [{id: sg-1}]}}`
+	const render, plan = "render -f - --instance-type m5.large", "plan -f - --catalog " + toyCatalog
+	for _, c := range []struct {
+		command        string
+		flags          []string
+		stdout, stderr string
+	}{
+		{render, []string{"--plugin", after}, "two", ""},
+		{render, []string{"--plugin", after, "--diff-plugin", before}, "-one +two", ""},
+		{render, nil, "", "give its module with --plugin mine=FILE.wasm"},
+		{plan, []string{"--plugin", after}, "2 new nodes", ""},
+		{plan, nil, "1 new node", "planned without its user data"},
+	} {
+		stdout, stderr, _ := purlinWith(t, input, append(strings.Fields(c.command), c.flags...)...)
+		wantAll(t, stdout, c.stdout)
+		wantAll(t, stderr, c.stderr)
 	}
 }
 

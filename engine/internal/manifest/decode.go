@@ -2,16 +2,21 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"reflect"
 	"regexp"
+	"slices"
 	"strconv"
 	"strings"
+	"sync"
 
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"purlin.dev/purlin/engine/internal/crd"
 )
@@ -32,28 +37,47 @@ func decodeQuantity(text []byte, quantity *resource.Quantity) error {
 }
 
 // decode reads one of Kubernetes' own kinds. A field that this release does not know may be a newer cluster's, so it
-// gives a note and not an error.
-func (d *document) decode(into any) (note string, err error) {
-	err = json.Unmarshal(d.json, into, strict)
-	if err != nil {
-		d.dropZeroFractions()
-		reflect.ValueOf(into).Elem().SetZero()
-		err = json.Unmarshal(d.json, into, strict)
+// is listed and is no error.
+func (d *document) decode(into any) (unknown []crd.Fault, err error) {
+	if json.Unmarshal(d.json, into, strict) == nil {
+		return nil, nil
 	}
-	if errors.Is(err, json.ErrUnknownName) {
-		if path, message := explain(err); path[0] != "status" {
-			note = fmt.Sprintf("%s: %s (ignored)", d.at(path), message)
+	d.dropZeroFractions()
+	reflect.ValueOf(into).Elem().SetZero()
+	var members map[string]any
+	if err := cmp.Or(json.Unmarshal(d.json, into, lenient), json.Unmarshal(d.json, &members)); err != nil {
+		return nil, d.decodeError(err)
+	}
+	delete(members, "status")
+	return unknownFields(nil, members, reflect.TypeOf(into)), nil
+}
+
+// unknownFields finds the members of decoded JSON that a Go type has no field for.
+func unknownFields(path crd.Path, value any, t reflect.Type) []crd.Fault {
+	for t.Kind() == reflect.Pointer {
+		t = t.Elem()
+	}
+	var faults []crd.Fault
+	if list, ok := value.([]any); ok && t.Kind() == reflect.Slice {
+		for i, element := range list {
+			faults = append(faults, unknownFields(path.With(i), element, t.Elem())...)
 		}
-		reflect.ValueOf(into).Elem().SetZero()
-		err = json.Unmarshal(d.json, into, lenient)
 	}
-	if err != nil {
-		return "", d.decodeError(err)
+	if members, ok := value.(map[string]any); ok && t.Kind() == reflect.Struct && t != reflect.TypeFor[metav1.FieldsV1]() {
+		fields := fieldsOf(t)
+		for _, name := range slices.Sorted(maps.Keys(members)) {
+			if field, known := fields[name]; known {
+				faults = append(faults, unknownFields(path.With(name), members[name], field)...)
+			} else {
+				faults = append(faults, crd.Fault{Path: path.With(name), Message: unknownField(name, t)})
+			}
+		}
 	}
-	if note == "" && len(d.repeated) > 0 {
-		note = d.repeatedKey().Error() + "; the last stands"
-	}
-	return note, nil
+	return faults
+}
+
+func unknownField(name string, in reflect.Type) string {
+	return "unknown field" + crd.Suggest(name, slices.Collect(maps.Keys(fieldsOf(in))))
 }
 
 // dropZeroFractions rewrites 3.0 as 3, as kubectl does.
@@ -87,7 +111,7 @@ func explain(err error) (crd.Path, string) {
 	path, wanted := pathOf(semantic.JSONPointer), kindInWords(semantic.GoType)
 	switch got := semantic.JSONKind; {
 	case errors.Is(err, json.ErrUnknownName):
-		return path, "unknown field" + crd.Suggest(semantic.JSONPointer.LastToken(), fieldNames(semantic.GoType))
+		return path, unknownField(semantic.JSONPointer.LastToken(), semantic.GoType)
 	case errors.Is(err, strconv.ErrRange):
 		return path, fmt.Sprintf("%.40s is too large", semantic.JSONValue)
 	case semantic.Err != nil && !errors.Is(err, strconv.ErrSyntax):
@@ -131,17 +155,25 @@ func kindInWords(t reflect.Type) string {
 	return "a whole number"
 }
 
-func fieldNames(t reflect.Type) []string {
+// knownFields remembers fieldsOf, since a newer cluster's dump has an unknown field in every pod.
+var knownFields sync.Map
+
+// fieldsOf gives a struct's fields by their names in JSON.
+func fieldsOf(t reflect.Type) map[string]reflect.Type {
 	if t == nil || t.Kind() != reflect.Struct {
 		return nil
 	}
-	var names []string
+	if known, ok := knownFields.Load(t); ok {
+		return known.(map[string]reflect.Type)
+	}
+	fields := map[string]reflect.Type{}
 	for field := range t.Fields() {
 		if name, _, _ := strings.Cut(field.Tag.Get("json"), ","); name != "" {
-			names = append(names, name)
+			fields[name] = field.Type
 		} else if field.Anonymous {
-			names = append(names, fieldNames(field.Type)...)
+			maps.Copy(fields, fieldsOf(field.Type))
 		}
 	}
-	return names
+	knownFields.Store(t, fields)
+	return fields
 }

@@ -24,7 +24,7 @@ import (
 
 const (
 	maxErrors = 10
-	maxNotes  = 5
+	maxNotes  = 10
 )
 
 // Input is what some files hold. Karpenter's resources have become Purlin's.
@@ -164,18 +164,21 @@ func (e *entry) decodeKubernetes() error {
 	}
 	kind := kinds[e.Kind]
 	object := kind.make()
-	note, err := e.decode(object)
+	unknown, err := e.decode(object)
 	if err != nil {
 		return err
 	}
-	if err := e.checkObject(object); err != nil {
-		if note != "" { // A misspelt field is the likely cause.
-			return errors.Join(errors.New(strings.TrimSuffix(note, " (ignored)")), err)
-		}
-		return err
+	if kind.partial {
+		unknown = nil
 	}
-	if note != "" && !kind.partial {
-		e.notes = append(e.notes, note)
+	if err := e.checkObject(object); err != nil {
+		return errors.Join(e.faults(unknown), err) // A misspelt field is the likely cause.
+	}
+	for _, field := range unknown {
+		e.notes = append(e.notes, fmt.Sprintf("%s: %s (ignored)", e.at(field.Path), field.Message))
+	}
+	if len(e.repeated) > 0 {
+		e.notes = append(e.notes, e.repeatedKey().Error()+"; the last stands")
 	}
 	object.SetName(e.name())
 	object.SetManagedFields(nil)

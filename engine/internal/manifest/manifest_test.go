@@ -171,9 +171,10 @@ func TestFaultsGiveFileDocumentAndField(t *testing.T) {
 }
 
 func TestWhatIsPassedOverIsNoted(t *testing.T) {
-	in := must(read(edit(webYAML, "resources", "resorces") + "---\n" + edit(edit(webYAML, "web", "api"), "  replicas: 3", "  replicas: 1\n  replicas: 2") +
+	in := must(read(edit(edit(webYAML, "resources", "resorces"), "hostNetwork", "brandNew") + "---\n" + edit(edit(webYAML, "web", "api"), "  replicas: 3", "  replicas: 1\n  replicas: 2") +
 		"---\n{apiVersion: v1, kind: Service}\n---\n{apiVersion: v1, kind: Secret}\n---\n{apiVersion: v1, kind: Service}\n---\n{apiVersion: example.com/v1, kind: NodePool}\n"))
 	want := []string{
+		"standard input:9: document 1 (Deployment web): spec.template.spec.brandNew: unknown field (ignored)",
 		`standard input:12: document 1 (Deployment web): spec.template.spec.containers[0].resorces: unknown field; did you mean "resources"? (ignored)`,
 		`standard input:15: document 2 (Deployment api): the key "replicas" is given again on line 21; the last stands`,
 		"skipped kinds that do not affect the result: 1 NodePool, 1 Secret, 2 Service",
