@@ -16,12 +16,18 @@ import (
 	"purlin.dev/purlin/engine/internal/decisions"
 )
 
-// maxStayWrites bounds one round's writes of status, which share the API server's attention with scale-up.
-const maxStayWrites = 100
+const (
+	// maxStayWrites bounds one round's writes of status, which share the API server's attention with scale-up.
+	maxStayWrites = 100
+	// leastSaving is the smallest that a summary can show.
+	leastSaving = 0.001
+)
 
 var (
 	// passing are the reasons that are not worth a Decision: the user's own settings, and waiting for a turn.
 	passing = []string{stayConsolidationOff, stayConsolidateAfter, stayBudgetInUse, stayRollout, stayBackOff}
+	// needed are those of a node that is simply in use. They get a Decision only if something is forgone.
+	needed = []string{consolidation.ReasonNoSaving, consolidation.ReasonNoPlace}
 	// shared are those that hold for many nodes alike, which get one Decision together.
 	shared = []string{consolidation.ReasonNoSaving, stayPaused, stayInvalid, stayWindow, stayBudget, stayHalted, stayLimit, stayManySick}
 	// alarming are those that need a person.
@@ -69,6 +75,7 @@ func (c *controller) recordBlocked(w *world, changed []*cluster.Node, stays map[
 		why := stays[node.Name]
 		switch {
 		case why == nil || slices.Contains(passing, why.reason):
+		case slices.Contains(needed, why.reason) && why.saving < leastSaving && len(w.due(node)) == 0:
 		case slices.Contains(shared, why.reason):
 			if last := node.Claim.Status.Stay; last == nil || last.Reason != why.reason {
 				groups[why.reason+" "+node.Pool] = append(groups[why.reason+" "+node.Pool], node)
@@ -105,7 +112,7 @@ func describeBlocked(w *world, nodes []*cluster.Node, stays map[string]*stay) v1
 	if more := len(nodes) - 1; more > 0 {
 		spec.Summary += fmt.Sprintf(" and %s", counted(more, "other node"))
 	}
-	if spec.Price.Forgone > 0 {
+	if spec.Price.Forgone >= leastSaving {
 		spec.Summary += ", forgoing " + decisions.Dollars(spec.Price.Forgone) + " an hour"
 	}
 	spec.Summary += ": " + first.message

@@ -15,6 +15,7 @@ import (
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/cluster"
+	"purlin.dev/purlin/engine/internal/eviction"
 )
 
 // sickPercent is the share of a pool or of the cluster above which repair stops. So many nodes at once point to the
@@ -41,7 +42,7 @@ func (w *world) findOverdue() []overdue {
 			case node.Leaving(), move != nil && move.Phase == v1alpha1.MoveRemoving:
 			case bounded && w.age(node) >= maxAge:
 				next.reason, next.why = v1alpha1.ReasonExpired, "it has reached the pool's maxAge of "+string(p.Object.Spec.Template.Spec.MaxAge)
-			case annotated(node) != nil:
+			case keptForDebugging(node):
 			case !cluster.Initialized(node.Claim):
 				next.why, next.stillborn = w.lateToStart(p, node.Claim), true
 			case node.Object == nil:
@@ -55,6 +56,12 @@ func (w *world) findOverdue() []overdue {
 		}
 	}
 	return found
+}
+
+// keptForDebugging reports whether somebody has protected this very node. A pool that protects all its nodes still wants
+// the sick ones replaced.
+func keptForDebugging(node *cluster.Node) bool {
+	return eviction.Protects(node.Claim.Annotations) || annotated(node) != nil && !eviction.Protects(node.Claim.Spec.Annotations)
 }
 
 // lateToStart says which deadline a new node has missed, or returns "".
@@ -119,8 +126,8 @@ func (w *world) manySick(p *pool) *stay {
 func (d *decider) noteSick(p *pool) {
 	manySick := d.manySick(p)
 	for _, node := range p.nodes {
-		if why := annotated(node); d.sick(node) && why != nil {
-			d.stays[node.Name] = why
+		if d.sick(node) && keptForDebugging(node) {
+			d.stays[node.Name] = annotated(node)
 		} else if d.sick(node) {
 			d.stays[node.Name] = manySick
 		}

@@ -80,6 +80,10 @@ func TestRepairLeavesANodeThatIsKeptForDebugging(t *testing.T) {
 	f.setReady(node, corev1.ConditionFalse)
 	f.run(time.Hour)
 	f.wantStay(node, stayDoNotDisrupt)
+
+	node.claim.Spec.Annotations = node.node.Annotations
+	f.run(time.Minute)
+	f.want(!f.has(node), "an annotation that all the pool's nodes have kept it")
 }
 
 func TestAClaimThatLostItsNodeIsRemoved(t *testing.T) {

@@ -62,7 +62,7 @@ func Record(in Inputs) []v1alpha1.LaunchInput {
 	r.add("nodeClass", fromSetting, in.Class.Name)
 	r.add(FieldImage, fromLookup, in.ImageID)
 	r.add("amiFamily", fromSetting, in.Node.Family)
-	r.add("userData", fromSetting, in.UserData.UserDigest)
+	r.userData(in.UserData.UserDigest)
 	r.add("instanceStorePolicy", fromSetting, in.Node.InstanceStorePolicy)
 	r.add("instanceProfile", fromLookup, in.Class.Status.InstanceProfile)
 	r.orDefault("detailedMonitoring", text(in.Class.Spec.DetailedMonitoring), "false")
@@ -91,6 +91,18 @@ func (r *record) orDefault(field, value, fallback string) {
 		return
 	}
 	r.add(field, fromSetting, value)
+}
+
+// userData shows a short digest, or nothing for empty user data.
+func (r *record) userData(full string) {
+	if full == "" {
+		return
+	}
+	shown := full[:min(len(full), len("sha256:")+12)]
+	if full == fmt.Sprintf("sha256:%x", sha256.Sum256(nil)) {
+		shown = ""
+	}
+	*r = append(*r, v1alpha1.LaunchInput{Field: "userData", Version: version, Hash: digest(full), Value: shown})
 }
 
 func (r *record) cluster(c nodespec.Cluster) {

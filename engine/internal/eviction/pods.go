@@ -60,11 +60,7 @@ func Departing(pod *corev1.Pod, now time.Time) bool {
 
 // Returned reports whether a pod came to a closed node because it tolerates the taint. Evicting it would never end.
 func Returned(pod *corev1.Pod, closed time.Time) bool {
-	tolerates := slices.ContainsFunc(pod.Spec.Tolerations, func(t corev1.Toleration) bool {
-		return (t.Effect == "" || t.Effect == corev1.TaintEffectNoSchedule) && t.Value == "" &&
-			(t.Key == v1alpha1.TaintDisrupted || t.Key == "" && t.Operator == corev1.TolerationOpExists)
-	})
-	return tolerates && !pod.CreationTimestamp.Time.Before(closed)
+	return cluster.Tolerates(pod.Spec.Tolerations, taint) && !pod.CreationTimestamp.Time.Before(closed)
 }
 
 // Ready reports whether a pod is Ready.
