@@ -44,7 +44,7 @@ const (
 var terminationSeconds = prometheus.NewHistogramVec(prometheus.HistogramOpts{
 	Name: "purlin_termination_duration_seconds", Help: "Time from a NodeClaim's deletion to the end of its instance.",
 	Buckets: prometheus.ExponentialBuckets(5, 3, 8),
-}, []string{"nodepool"})
+}, []string{"pool"})
 
 func init() { metrics.Registry.MustRegister(terminationSeconds) }
 
