@@ -134,7 +134,7 @@ func (s *search) addNearest(b *bin) {
 
 func (s *search) addWithin(b *bin, spot bool, cost float64, most int) {
 	for i := range b.allowed.All() {
-		if most == 0 || s.market.offers[i].Cost > cost*(1+alternativeMargin)+1e-9 {
+		if most == 0 || s.market.offers[i].Cost > cost*(1+alternativeMargin+1e-9) {
 			return
 		}
 		if s.suitsAsAlternative(b, i, spot) {

@@ -143,9 +143,7 @@ func (s *search) scarcities(obstacles []shortfall) []scarcity {
 			likely = nil
 		}
 		for _, scarce := range likely {
-			if !slices.Contains(all, scarce) {
-				all = append(all, scarce)
-			}
+			all = appendNew(all, scarce)
 		}
 	}
 	return all[:min(len(all), 3)]
@@ -166,7 +164,7 @@ func (s *search) surcharged(scarce scarcity, premium float64, lots []lot) []pack
 	offers := slices.Clone(s.market.offers)
 	for i := range offers {
 		if o := &s.market.options[i]; scarce.pool == nil || scarce.pool == o.pool {
-			offers[i].Cost += premium * rate * float64(o.usage().of(scarce.dim))
+			offers[i].Cost += float64(premium * rate * float64(o.usage().of(scarce.dim)))
 		}
 	}
 	return offers
@@ -206,9 +204,7 @@ func (s *search) admit(parcel parcel, open bitset.Set, p *purchase) bool {
 		}
 		found.reason = ReasonMinValues
 	}
-	if met := (shortfall{found, s.market.options[packed].pool}); !slices.Contains(p.obstacles, met) {
-		p.obstacles = append(p.obstacles, met)
-	}
+	p.obstacles = appendNew(p.obstacles, shortfall{found, s.market.options[packed].pool})
 	if b.offers = s.firstAllowed(b, b.allowed.And(open), (1+alternativeMargin)*s.market.options[packed].Cost); b.offers != nil {
 		s.budget.charge(b, 1)
 	}

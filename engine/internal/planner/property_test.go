@@ -19,6 +19,8 @@ import (
 
 var seeds = flag.Int("seeds", 600, "how many random cases each property is tried on")
 
+var teams = []string{"red", "blue"}
+
 type generator struct{ *rand.Rand }
 
 func (g generator) oneIn(n int) bool { return g.IntN(n) == 0 }
@@ -51,7 +53,7 @@ func (g generator) workload(app string, n int, keys, others []string) []Pod {
 		}
 	}
 	target := func() string { return oneOf(g, app, app, oneOf(g, others...)) }
-	maybe(5, &fields, "nodeSelector: {ZONE: b}", "nodeSelector: {TYPE: M}", "nodeSelector: {CAPACITY: on-demand}")
+	maybe(5, &fields, "nodeSelector: {ZONE: b}", "nodeSelector: {TYPE: M}", "nodeSelector: {team: blue}", "nodeSelector: {CAPACITY: on-demand}")
 	maybe(2, &fields, "tolerations: [{key: dedicated, operator: Exists}]")
 	maybe(4, &fields, "priority: 10", "priority: -5")
 	maybe(8, &fields, "containers: [{name: c, ports: [{containerPort: 1, hostPort: 80}]}]",
@@ -110,6 +112,12 @@ func anything(seed int) (Snapshot, Request) {
 		if g.oneIn(3) {
 			paying(p)
 		}
+		if g.oneIn(8) {
+			p.MinValues = oneOf(g, map[string]int{typeKey: 2}, map[string]int{"cores": 2, zoneKey: 2})
+		}
+		if g.oneIn(4) {
+			p.Open = []v1alpha1.Requirement{{Key: "team", Operator: "In", Values: teams}}
+		}
 	}
 	if g.oneIn(6) {
 		zones := map[string]Subnet{"a": {"subnet-a", 4}, "b": {"subnet-b", 9}}
@@ -122,7 +130,7 @@ func anything(seed int) (Snapshot, Request) {
 	apps := []string{"w0", "w1", "w2", "w3"}
 	var running []Pod
 	for _, app := range apps[:1+g.IntN(len(apps))] {
-		pods := g.workload(app, 2+g.IntN(5), []string{zoneKey, zoneKey, hostKey, hostKey, v1alpha1.LabelCapacityType}[:4+g.IntN(2)], apps)
+		pods := g.workload(app, 2+g.IntN(5), []string{zoneKey, zoneKey, hostKey, hostKey, oneOf(g, v1alpha1.LabelCapacityType, "team")}[:4+g.IntN(2)], apps)
 		running, request.Pods = append(running, pods[0]), append(request.Pods, pods[1:]...)
 	}
 	for i := range oneOf(g, 0, 0, 1, 2, 4) {
@@ -185,7 +193,8 @@ func TestNoPodIsLeftOutThatAFurtherNodeCouldTake(t *testing.T) {
 	for seed := range *seeds {
 		s, request := anything(seed)
 		// When nodes are being removed, a spread is not allowed to collapse as far as kube-scheduler would let it.
-		if request.NoLaunch || len(request.Without) > 0 {
+		// And the model counts nodes as planned, without the alternatives that minValues holds budget for.
+		if request.NoLaunch || len(request.Without) > 0 || slices.ContainsFunc(s.Pools, func(p *Pool) bool { return p.MinValues != nil }) {
 			continue
 		}
 		plan := Prepare(s).Plan(request)
@@ -200,27 +209,60 @@ func TestNoPodIsLeftOutThatAFurtherNodeCouldTake(t *testing.T) {
 // furtherNodeFor returns an offering whose node leaves the plan valid and then takes the pod, or nil.
 func furtherNodeFor(pod Pod, s Snapshot, request Request, plan Plan) *Offering {
 	for _, pool := range s.Pools {
+		labels := []map[string]string{nil}
+		if pool.Open != nil {
+			labels = []map[string]string{{"team": teams[0]}, {"team": teams[1]}}
+		}
 		for _, o := range pool.Offerings {
-			w, bindings, _ := launch(s, request, plan, nil)
-			h, err := w.launch("further", o, nil, []Pod{pod})
-			if err != nil {
-				continue
-			}
-			for _, b := range bindings {
-				b.host.pods = append(b.host.pods, b.pod.Object)
-			}
-			if w.refuses(pod, h) != "" {
-				continue
-			}
-			for _, b := range bindings {
-				b.host.pods = b.host.pods[:len(b.host.pods)-1]
-			}
-			if w.bindInSomeOrder(bindings) == nil {
+			if slices.ContainsFunc(labels, func(open map[string]string) bool { return takes(o, open, pod, s, request, plan) }) {
 				return o
 			}
 		}
 	}
 	return nil
+}
+
+func takes(o *Offering, open map[string]string, pod Pod, s Snapshot, request Request, plan Plan) bool {
+	w, bindings, _ := launch(s, request, plan, nil)
+	h, err := w.launch("further", o, open, []Pod{pod})
+	if err != nil {
+		return false
+	}
+	for _, b := range bindings {
+		b.host.pods = append(b.host.pods, b.pod.Object)
+	}
+	if w.refuses(pod, h) != "" {
+		return false
+	}
+	for _, b := range bindings {
+		b.host.pods = b.host.pods[:len(b.host.pods)-1]
+	}
+	return w.bindInSomeOrder(bindings) == nil
+}
+
+func TestTheValidatorRefusesBadPlans(t *testing.T) {
+	p := limited(toyPool("p", "ab", small), "nodes=2")
+	inA, inB := p.Offerings[0], p.Offerings[1]
+	for fault, tc := range map[string]struct {
+		pods  []Pod
+		nodes []*Offering
+	}{
+		"resources":         {replicas("web", 2, "cpu=1"), []*Offering{inA}},
+		"labels or taints":  {replicas("web", 1, "", "nodeSelector: {ZONE: b}"), []*Offering{inA}},
+		"spread":            {replicas("web", 2, "", spreadOver(hostKey, "web", "minDomains: 2")), []*Offering{inA}},
+		"pod affinity":      {replicas("web", 2, "", near(zoneKey, "web")), []*Offering{inA, inB}},
+		"pod anti-affinity": {replicas("web", 2, "", awayFrom(zoneKey, "web")), []*Offering{inA, inA}},
+		"over the limit":    {replicas("web", 3, ""), []*Offering{inA, inA, inA}},
+	} {
+		var plan Plan
+		for i, o := range tc.nodes {
+			each := len(tc.pods) / len(tc.nodes)
+			plan.Nodes = append(plan.Nodes, &NewNode{Name: fmt.Sprint("n", i), Offering: o, Pods: tc.pods[i*each : (i+1)*each]})
+		}
+		if err := validate(pools(p), Request{Pods: tc.pods}, plan, nil); err == nil || !strings.Contains(err.Error(), fault) {
+			t.Errorf("want a fault in %s, got %v", fault, err)
+		}
+	}
 }
 
 func TestTheSameInputGivesTheSamePlanAndIsLeftAsItWas(t *testing.T) {

@@ -120,7 +120,8 @@ func (e *explainer) reject(sh *shape, p *pool, r *Refusal) miss {
 		return miss{reason: ReasonTaint, detail: "the pod does not tolerate its taint " + taint.ToString(), wide: fitting.Empty()}
 	case fitting.Empty() && !options.Empty():
 		o := e.nearestFit(sh.need, options)
-		return miss{reason: ReasonTooLarge, detail: fmt.Sprintf("no type has room for the pod beside its DaemonSets; the nearest is %s (%s)", o.Type.Name, e.resources.shortfall(sh.need, o.room.free))}
+		return miss{reason: ReasonTooLarge, detail: fmt.Sprintf("no type has room for the pod beside its DaemonSets; the nearest is %s (%s)",
+			o.Type.Name, e.resources.shortfall(sh.need, o.room.free))}
 	case p.NotReady != "" || options.Empty():
 		return miss{reason: ReasonPoolNotReady, detail: "it is not ready: " + cmp.Or(p.NotReady, "it has no offerings")}
 	}

@@ -152,11 +152,7 @@ func (s *search) addPorts(sh *shape) {
 		return s.counterFor(port, func() perNode { return s.cluster.ports[port] })
 	}
 	for _, port := range sh.ports {
-		for _, c := range []*counter{of(port), of(port.on(someAddress))} {
-			if !slices.Contains(sh.raises, c) {
-				sh.raises = append(sh.raises, c)
-			}
-		}
+		sh.raises = appendNew(appendNew(sh.raises, of(port)), of(port.on(someAddress)))
 		switch {
 		case port.ip == everyAddress:
 			sh.ceilings = append(sh.ceilings, ceiling{of(port.on(someAddress)), 1, nil})
@@ -191,9 +187,7 @@ func (s *search) addMemberships(sh *shape) {
 }
 
 func (sh *shape) slotOf(part *partition) int {
-	if !slices.Contains(sh.parts, part) {
-		sh.parts = append(sh.parts, part)
-	}
+	sh.parts = appendNew(sh.parts, part)
 	return slices.Index(sh.parts, part)
 }
 

@@ -22,7 +22,7 @@ func (s *search) placeFollowers(batch []*group) {
 		for _, c := range leader.shape.raises {
 			followers := 0
 			for _, follower := range c.followers {
-				if slices.Contains(batch, follower.group) && follower.group != leader {
+				if follower.rank <= batch[len(batch)-1].rank && follower.group != leader {
 					followers += follower.left
 				}
 			}

@@ -270,24 +270,37 @@ func (r *rule) rely(d int32) {
 
 // avoidEmptyDomains keeps the new nodes and their alternatives out of the domains that are presumed empty, and returns
 // the domains for which it cannot.
-func (s *search) avoidEmptyDomains() []domain {
-	var surprises []domain
+func (s *search) avoidEmptyDomains() (surprises []domain) {
+	var parts []*partition
+	empty := map[domain]bool{}
 	for _, t := range s.tallyList {
-		empty := func(d int32) bool { return d != absent && t.presumedEmpty[d] }
-		if !slices.Contains(t.presumedEmpty, true) || len(s.bought) == 0 {
-			continue
+		for d, presumed := range t.presumedEmpty {
+			if presumed && len(s.bought) > 0 {
+				parts, empty[domain{t.partition, int32(d)}] = appendNew(parts, t.partition), true
+			}
 		}
-		barred := bitset.Of(len(t.ofOption), func(i int) bool { return empty(t.ofOption[i]) })
+	}
+	for _, part := range parts {
+		barred := bitset.Of(len(part.ofOption), func(i int) bool { return empty[domain{part, part.ofOption[i]}] })
 		for _, b := range s.bought {
+			at := slices.IndexFunc(b.offers, barred.Has)
+			if at < 0 {
+				b.allowed = b.allowed.Minus(barred)
+				continue
+			}
 			moved := b.copyForTrial()
-			moved.allowed = b.allowed.Minus(barred).And(s.market.ofTier[s.planned(b).pool.tier])
-			switch at := slices.IndexFunc(b.offers, barred.Has); {
-			case at < 0:
-				b.allowed = moved.allowed
-			case !s.replace(moved, s.planned(b).Cost*(1+alternativeMargin), b):
-				surprises = append(surprises, domain{t.partition, t.ofOption[b.offers[at]]})
+			moved.allowed = b.allowed.Minus(barred)
+			if !s.replace(moved, s.planned(b).Cost*(1+alternativeMargin), b) {
+				surprises = append(surprises, domain{part, part.ofOption[b.offers[at]]})
 			}
 		}
 	}
 	return surprises
+}
+
+func appendNew[T comparable](list []T, value T) []T {
+	if slices.Contains(list, value) {
+		return list
+	}
+	return append(list, value)
 }

@@ -2,6 +2,7 @@ package planner
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"testing"
 
@@ -235,6 +236,7 @@ func TestReplanningWhileNodesBootLaunchesNothingMore(t *testing.T) {
 		for _, n := range plan.Nodes {
 			node := booting(nodeOf(n.Name, n.Offering))
 			node.Taints = s.Pools[slices.IndexFunc(s.Pools, func(p *Pool) bool { return p.Name == node.Pool })].Taints
+			maps.Copy(node.Labels, n.Labels)
 			s.Nodes = append(s.Nodes, node)
 			again(n.Name, n.Pods)
 		}

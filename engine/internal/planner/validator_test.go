@@ -61,7 +61,22 @@ func validate(s Snapshot, request Request, plan Plan, pick func(*NewNode) *Offer
 			return fmt.Errorf("%s is in the plan %d times", pod.Name, seen[pod.Name])
 		}
 	}
+	for _, n := range plan.Nodes {
+		for key, least := range w.pool(n.Offering).MinValues {
+			values := map[string]bool{n.Offering.NodeLabels()[key]: true}
+			for _, o := range n.Alternatives {
+				values[o.NodeLabels()[key]] = true
+			}
+			if len(values) < least && !request.Quick {
+				return fmt.Errorf("%s keeps %d values of %s", n.Name, len(values), key)
+			}
+		}
+	}
 	return w.bindInSomeOrder(bindings)
+}
+
+func (w *world) pool(o *Offering) *Pool {
+	return w.Pools[slices.IndexFunc(w.Pools, func(p *Pool) bool { return p.Name == o.Pool })]
 }
 
 func launch(s Snapshot, request Request, plan Plan, pick func(*NewNode) *Offering) (*world, []binding, error) {
@@ -114,7 +129,7 @@ func (w *world) addHost(n *Node) *host {
 
 // launch adds a node if pool, limits, subnet and policies allow it for the pods.
 func (w *world) launch(name string, o *Offering, open map[string]string, pods []Pod) (*host, error) {
-	pool := w.Pools[slices.IndexFunc(w.Pools, func(p *Pool) bool { return p.Name == o.Pool })]
+	pool := w.pool(o)
 	if !slices.Contains(pool.Offerings, o) || pool.NotReady != "" || w.Unavailable != nil && w.Unavailable(o) != "" {
 		return nil, errors.New("not for sale")
 	}

@@ -68,11 +68,7 @@ func (o *objects) storageOf(pod Pod, namespace string) storage {
 	return s
 }
 
-func (s *storage) attach(name string) {
-	if !slices.Contains(s.attachments, name) {
-		s.attachments = append(s.attachments, name)
-	}
-}
+func (s *storage) attach(name string) { s.attachments = appendNew(s.attachments, name) }
 
 func (o *objects) addClaim(s *storage, name string, claim *corev1.PersistentVolumeClaim) error {
 	switch {
@@ -85,7 +81,8 @@ func (o *objects) addClaim(s *storage, name string, claim *corev1.PersistentVolu
 	}
 	volume := o.volumes[claim.Spec.VolumeName]
 	if volume == nil {
-		return fmt.Errorf("its PersistentVolumeClaim %s is bound to the PersistentVolume %s, which does not exist; restore the volume or replace the claim", name, claim.Spec.VolumeName)
+		return fmt.Errorf("its PersistentVolumeClaim %s is bound to the PersistentVolume %s, which does not exist; restore the volume or replace the claim",
+			name, claim.Spec.VolumeName)
 	}
 	if volume.Spec.AWSElasticBlockStore != nil || volume.Spec.CSI != nil && slices.Contains(ebsDrivers, volume.Spec.CSI.Driver) {
 		s.attach(name)
@@ -105,7 +102,8 @@ func (o *objects) addClaim(s *storage, name string, claim *corev1.PersistentVolu
 // addUnbound gives a claim from a manifest the benefit of the doubt, since the cluster may hold what the files lack.
 func (o *objects) addUnbound(s *storage, name string, claim *corev1.PersistentVolumeClaim) error {
 	class := o.defaultStorage
-	if className := cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, "")); className != "" || claim.Spec.StorageClassName != nil {
+	className := cmp.Or(claim.Annotations[corev1.BetaStorageClassAnnotation], ptr.Deref(claim.Spec.StorageClassName, ""))
+	if className != "" || claim.Spec.StorageClassName != nil {
 		class = o.storageClasses[className]
 	}
 	if class == nil || slices.Contains(ebsDrivers, class.Provisioner) {

@@ -40,7 +40,7 @@ func (p *packer) appraise(shares []Share) float64 {
 	totals := make([]float64, p.dims)
 	for _, share := range shares {
 		for d, n := range p.items[share.Item].demand {
-			totals[d] += float64(n) * float64(share.Count)
+			totals[d] += float64(float64(n) * float64(share.Count))
 		}
 	}
 	crowds := p.crowds(shares)
@@ -59,7 +59,7 @@ func (p *packer) appraise(shares []Share) float64 {
 	}
 	bound := 0.0
 	for _, dual := range lp.duals {
-		bound += dual * min(1, slices.Min(rates))
+		bound += float64(dual * min(1, slices.Min(rates)))
 	}
 
 	p.prices = make([]float64, p.dims)
@@ -90,7 +90,7 @@ func (p *packer) appraise(shares []Share) float64 {
 func (p *packer) atPrices(amounts []int64) float64 {
 	sum := tolerance
 	for d, n := range amounts {
-		sum += p.prices[d] * float64(n)
+		sum += float64(p.prices[d] * float64(n))
 	}
 	return sum
 }
@@ -110,7 +110,7 @@ func (p *packer) relaxation(totals []float64, bins float64) (*covering, []column
 	// No packing costs more than the dearest kind for every copy.
 	prohibitive := 1.0
 	for i := range p.items {
-		prohibitive += 2 * p.kinds[len(p.kinds)-1].cost * float64(p.items[i].count)
+		prohibitive += float64(2 * p.kinds[len(p.kinds)-1].cost * float64(p.items[i].count))
 	}
 	for r := range need {
 		start = append(start, column{prohibitive, []entry{{r, 1}}})

@@ -15,9 +15,9 @@ func (p *packer) exactSteps(shares []Share) float64 {
 	for _, share := range shares {
 		n, inOne := float64(share.Count), float64(min(share.Count, p.items[share.Item].perBin))
 		states *= n + 1
-		splits *= (inOne + 1) * (n + 1 - inOne/2)
+		splits *= (inOne + 1) * (n + 1 - float64(inOne/2))
 	}
-	return states*stepsPerState + splits/2
+	return float64(states*stepsPerState) + float64(splits/2)
 }
 
 // subsets numbers every sub-multiset of some shares in mixed radix, so that subtracting numbers subtracts subsets.

@@ -37,7 +37,7 @@ func (p *packer) fill(room []int64, candidates []int, except int) {
 				if n > free[r] {
 					continue next
 				}
-				size += float64(n) * scarcity[r]
+				size += float64(float64(n) * scarcity[r])
 			}
 			if i == except || d.taken[i] >= it.left || len(it.adds)+len(it.caps) > 0 && d.permitted(it) < 1 {
 				continue

@@ -20,7 +20,7 @@ func (p *packer) greedyPasses(shares []Share, pace, goal float64, work int) []bi
 		for _, b := range bins {
 			rate := p.kinds[b.kind].cost / p.worth(b.shares)
 			for _, share := range b.shares {
-				paid[share.Item] += rate * float64(share.Count)
+				paid[share.Item] += float64(rate * float64(share.Count))
 			}
 		}
 		for _, share := range shares {
@@ -75,7 +75,7 @@ func (p *packer) greedy(shares []Share) []bin {
 			p.items[share.Item].left -= copies * share.Count
 			exhausted = exhausted || p.items[share.Item].left == 0
 		}
-		total -= float64(copies) * p.worth(best.shares)
+		total -= float64(float64(copies) * p.worth(best.shares))
 		bins = append(bins, slices.Repeat([]bin{best}, copies)...)
 		if exhausted {
 			p.work += len(order) / 2

@@ -52,7 +52,7 @@ func (p *packer) repack(shares []Share, values []float64) []bin {
 	}
 	noise := 0.1 * p.random.Float64()
 	for _, share := range shares {
-		p.items[share.Item].value *= 1 + noise*p.random.Float64()
+		p.items[share.Item].value *= 1 + float64(noise*p.random.Float64())
 	}
 	bins := p.greedy(shares)
 	for _, share := range shares {

@@ -1,5 +1,8 @@
 // Package pack solves vector bin packing with priced bins: it buys the cheapest bins that hold all items. It knows
 // nothing of Kubernetes. Its work is counted, never timed, so a problem always has the same answer.
+//
+// Products are converted to float64 before they are added, which stops the compiler from fusing the two on some
+// processors and rounding differently there.
 package pack
 
 import (

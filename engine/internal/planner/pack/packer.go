@@ -96,7 +96,7 @@ func (p *packer) cost(bins []bin) float64 {
 func (p *packer) worth(shares []Share) float64 {
 	sum := 0.0
 	for _, share := range shares {
-		sum += p.items[share.Item].value * float64(share.Count)
+		sum += float64(p.items[share.Item].value * float64(share.Count))
 	}
 	return sum
 }
@@ -143,7 +143,7 @@ func (d *draft) add(i, n int) {
 		d.shares[slices.IndexFunc(d.shares, func(s Share) bool { return s.Item == i })].Count += n
 	}
 	d.taken[i] += n
-	d.value += it.value * float64(n)
+	d.value += float64(it.value * float64(n))
 	for r, amount := range it.demand {
 		d.load[r] += amount * int64(n)
 	}

@@ -47,7 +47,7 @@ func resourcesInDemand(items []Item) (resources []int, totals []int64) {
 			if d == len(sums) {
 				sums = append(sums, 0)
 			}
-			sums[d] += float64(n) * float64(it.Count)
+			sums[d] += float64(float64(n) * float64(it.Count))
 		}
 	}
 	for d, sum := range sums {

@@ -49,7 +49,7 @@ func newCovering(need []float64, start []column) *covering {
 func (c *covering) gain(col *column) float64 {
 	gain := -col.cost
 	for _, e := range col.entries {
-		gain += c.duals[e.row] * e.amount
+		gain += float64(c.duals[e.row] * e.amount)
 	}
 	return gain
 }
@@ -106,7 +106,7 @@ func (c *covering) pivot(entering int) bool {
 	gain, rate := c.gain(col), direction[leaving]
 	step = c.levels[leaving] / rate
 	for r := range c.levels {
-		c.levels[r] = max(0, c.levels[r]-step*direction[r])
+		c.levels[r] = max(0, c.levels[r]-float64(step*direction[r]))
 	}
 	c.levels[leaving], c.basis[leaving] = step, entering
 	for r := range m {
@@ -114,7 +114,7 @@ func (c *covering) pivot(entering int) bool {
 			factor := line[leaving] / rate
 			addScaled(line, direction, -factor)
 			line[leaving] = factor
-			c.duals[r] -= gain * factor
+			c.duals[r] -= float64(gain * factor)
 			c.work += m / 4
 		}
 	}
@@ -125,6 +125,6 @@ func (c *covering) pivot(entering int) bool {
 func addScaled(to, from []float64, factor float64) {
 	from = from[:len(to)]
 	for i := range to {
-		to[i] += factor * from[i]
+		to[i] += float64(factor * from[i])
 	}
 }
