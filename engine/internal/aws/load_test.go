@@ -171,3 +171,20 @@ func TestABurstIsPacedToTheAccountsRate(t *testing.T) {
 		})
 	}
 }
+
+func TestOnlyTheThrottledOperationIsPaced(t *testing.T) {
+	f := newFixture(t, sim.Config{})
+	f.cloud.Inject(sim.Fault{Action: "ec2:DescribeLaunchTemplates", Effect: sim.Throttled, Times: 1})
+	must(f.Templates(t.Context()))(t)
+	must(f.Instances(t.Context()))(t)
+	var paced []string
+	f.pacers.byOperation.Range(func(operation, entry any) bool {
+		if entry.(*pacer).rate > 0 {
+			paced = append(paced, operation.(string))
+		}
+		return true
+	})
+	if !slices.Equal(paced, []string{"EC2.DescribeLaunchTemplates"}) {
+		t.Errorf("paced: %v", paced)
+	}
+}

@@ -52,6 +52,7 @@ type Provider struct {
 	now     func() time.Time
 	// clients is replaced once if the region has to be discovered.
 	clients atomic.Pointer[clients]
+	pacers  pacers
 
 	knowledge   knowledge
 	suspensions suspensions
@@ -89,12 +90,11 @@ func New(ctx context.Context, options Options) (*Provider, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the AWS configuration: %w", err)
 	}
-	cfg.APIOptions = append(cfg.APIOptions, new(pacers).install)
+	p := &Provider{options: options, now: time.Now}
+	cfg.APIOptions = append(cfg.APIOptions, p.pacers.install)
 	if options.ReadOnly {
 		cfg.APIOptions = append(cfg.APIOptions, refuseWrites)
 	}
-
-	p := &Provider{options: options, now: time.Now}
 	p.connect(cfg)
 	p.knowledge.publish(options, cfg.Region)
 	p.byID = newBatcher(maxFilterValues, p.describeByID)
