@@ -17,9 +17,9 @@ const (
 	standIn = " stand-in "
 )
 
-// Stranded returns the pods that kube-scheduler may leave Pending when they come in the given order, once the request's
-// nodes are closed and the plan's new ones are Ready. The plan may be empty.
-func (s *Scenario) Stranded(request planner.Request, plan planner.Plan) []planner.Pod {
+// stranded returns the pods that kube-scheduler may leave Pending when they come in the given order, once the request's
+// nodes are closed and the plan's new ones are Ready.
+func (s *Scenario) stranded(request planner.Request, plan planner.Plan) []planner.Pod {
 	stage := s
 	if len(plan.Nodes) > 0 {
 		stage = NewScenario(s.snapshot)
@@ -37,13 +37,27 @@ func (s *Scenario) Stranded(request planner.Request, plan planner.Plan) []planne
 	return worst
 }
 
+// LikelyStranded returns pods that most rehearsals leave Pending on the nodes as they are, or nil. It is laxer than
+// Loosen, whose chances fall otherwise on a cluster that has changed a little.
+func (s *Scenario) LikelyStranded(request planner.Request) []planner.Pod {
+	failures := 0
+	for take := range uint64(takes) {
+		if stranded := s.planner().Rehearse(request, take); len(stranded) > 0 {
+			if failures++; failures > takes/2 {
+				return stranded
+			}
+		}
+	}
+	return nil
+}
+
 // Loosen adds room to a plan until kube-scheduler would place every pod. Nothing hands an evicted pod's successor to its
 // planned node, so a packing that is tight on paper leaves some Pending. It gives up, and returns false, on a plan that
 // affordable refuses.
 func (s *Scenario) Loosen(request planner.Request, plan planner.Plan, affordable func(planner.Plan) bool) (planner.Plan, bool) {
 	padded := request
 	for padding := 0; len(plan.Unschedulable) == 0 && affordable(plan); padding++ {
-		stranded := s.Stranded(request, plan)
+		stranded := s.stranded(request, plan)
 		if len(stranded) == 0 {
 			return withoutStandIns(plan), true
 		}

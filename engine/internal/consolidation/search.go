@@ -28,6 +28,10 @@ type Problem struct {
 	Candidates []*Candidate
 	// Allowed is how many more nodes may go, by pool.
 	Allowed map[string]int
+	// Busy holds the pools in which pods are being moved, and gains those of the moves that are found. A replacement is
+	// the emptiest node, so kube-scheduler would give it any other move's pods: it is launched only in a pool that is
+	// not busy, and no other move starts beside it.
+	Busy map[string]bool
 	// Admit has the last word on each move, and may narrow its alternatives. It returns why a move cannot be made, or
 	// a zero Appraisal, upon which the move is made. It may be nil.
 	Admit func(*planner.Plan) Appraisal
@@ -103,7 +107,7 @@ func (p *Problem) choose(worthwhile []*Move, result *Result) (finished bool) {
 	limit := p.Scenario.Work() + chooseWork
 	for i, trial := range worthwhile {
 		taken := slices.ContainsFunc(trial.Sources, func(c *Candidate) bool { return p.Scenario.Awaits(c.Name) || slices.Contains(going, c) })
-		if taken || !p.affords(trial.Sources, going) {
+		if taken || !p.affords(trial.Sources, going) || p.crowds(trial) {
 			continue
 		}
 		if p.Scenario.Work() > limit {
@@ -112,7 +116,7 @@ func (p *Problem) choose(worthwhile []*Move, result *Result) (finished bool) {
 		move := &Move{Sources: trial.Sources, Rivals: worthwhile[i+1 : min(i+1+maxRivals, len(worthwhile))]}
 		appraisal := move.complete(p.Scenario)
 		// A move that earlier ones have taken room from can wait for the next search, which may find a better one.
-		if len(going) > 0 && (appraisal.Reason != "" || move.merit() < 0.8*trial.merit()) {
+		if len(going) > 0 && (appraisal.Reason != "" || move.merit() < 0.8*trial.merit()) || appraisal.Reason == "" && p.crowds(move) {
 			continue
 		}
 		if appraisal.Reason == "" && p.Admit != nil {
@@ -125,8 +129,18 @@ func (p *Problem) choose(worthwhile []*Move, result *Result) (finished bool) {
 		}
 		p.Scenario.Apply(move.Names(), move.Plan)
 		result.Moves, going = append(result.Moves, move), append(going, move.Sources...)
+		for _, source := range move.Sources {
+			if p.Busy[source.Pool] = true; len(move.Plan.Nodes) > 0 {
+				p.Allowed[source.Pool] = 0
+			}
+		}
 	}
 	return true
+}
+
+// crowds reports whether a move would launch nodes while pods of one of its pools are being moved.
+func (p *Problem) crowds(move *Move) bool {
+	return len(move.Plan.Nodes) > 0 && slices.ContainsFunc(move.Sources, func(c *Candidate) bool { return p.Busy[c.Pool] })
 }
 
 func (p *Problem) reject(move *Move, why Appraisal, result *Result) {
@@ -148,9 +162,7 @@ func (p *Problem) affords(sources, going []*Candidate) bool {
 		if c.Exclusive {
 			exclusive++
 		}
-		if perPool[c.Pool]++; c.Held || exclusive > 1 || perPool[c.Pool] > p.Allowed[c.Pool] {
-			return false
-		}
+		perPool[c.Pool]++
 	}
-	return true
+	return exclusive <= 1 && !slices.ContainsFunc(sources, func(c *Candidate) bool { return c.Held || perPool[c.Pool] > p.Allowed[c.Pool] })
 }

@@ -180,7 +180,7 @@ func (w *world) homeless(node *cluster.Node, pods []planner.Pod) string {
 		return other.Name != node.Name && moving(other) && other.Claim.Status.Move.Phase == v1alpha1.MoveDraining
 	}).Closing(func(n *planner.Node) bool { return n.Booting })
 	request := planner.Request{Pods: pods, Without: []string{node.Name}, NoLaunch: true}
-	stranded := scenario.Stranded(request, planner.Plan{})
+	stranded := scenario.LikelyStranded(request)
 	// A node that has to go is worth the risk of a tight fit; a saving is not.
 	if len(stranded) == 0 || node.Claim.Status.Move.Reason != v1alpha1.ReasonUnderutilized && len(scenario.Plan(request).Unschedulable) == 0 {
 		return ""

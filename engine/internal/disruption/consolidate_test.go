@@ -192,6 +192,25 @@ func TestAMoveIsAbandonedWhenASuccessorStaysPending(t *testing.T) {
 	f.want(!excluded && strings.Contains(source.claim.Status.Move.Message, "stayed Pending"), "the move is %+v", source.claim.Status.Move)
 }
 
+func TestAMoveThatLaunchesRunsAloneInItsPool(t *testing.T) {
+	f := newFleet(t)
+	f.budget("100%")
+	for _, zone := range []string{"a", "b", "c"} {
+		pinned := func(pod *corev1.Pod) { pod.Spec.NodeSelector = map[string]string{corev1.LabelTopologyZone: zone} }
+		f.addOffering(f.pools["p"].Offers.Offering(large, zone, v1alpha1.CapacityOnDemand), f.pods(zone, 1, "3", pinned))
+	}
+	f.run(15*time.Minute, func() {
+		moves := map[string]bool{}
+		for _, m := range f.machines {
+			if f.has(m) && disrupted(m) {
+				moves[m.claim.Status.Move.ID] = true
+			}
+		}
+		f.want(len(moves) <= 1, "%d moves are under way", len(moves))
+	})
+	f.want(f.types() == "medium medium medium", "not all were replaced")
+}
+
 func TestAPDBPacesADrain(t *testing.T) {
 	f := newFleet(t)
 	f.add(large, f.pods("a", 3, "1"))

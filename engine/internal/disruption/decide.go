@@ -170,10 +170,13 @@ func (s *stay) forgoing(saving float64) *stay {
 }
 
 func (d *decider) consolidate() {
-	problem := consolidation.Problem{Scenario: d.scenario, Allowed: map[string]int{}, Admit: d.admit, Lap: &d.memory.lap}
+	problem := consolidation.Problem{Scenario: d.scenario, Allowed: map[string]int{}, Busy: map[string]bool{}, Admit: d.admit, Lap: &d.memory.lap}
 	held := map[string]*stay{}
 	for _, p := range d.pools {
 		problem.Allowed[p.name] = d.allowance(p, v1alpha1.ReasonUnderutilized)
+		if problem.Busy[p.name] = d.movingPods(p); slices.ContainsFunc(p.nodes, beingReplacedToSave) {
+			continue
+		}
 		problem.Candidates = append(problem.Candidates, d.candidates(p, held)...)
 	}
 	if len(problem.Candidates) == 0 || d.memory.resting(d.digest(problem, held), d.now) {
@@ -200,6 +203,18 @@ func (d *decider) consolidate() {
 		}
 		d.take(m)
 	}
+}
+
+// movingPods reports whether a move that evicts is under way in a pool, or about to start.
+func (d *decider) movingPods(p *pool) bool {
+	return slices.ContainsFunc(p.nodes, func(node *cluster.Node) bool {
+		return d.taken[node.Name] && len(movable(node.Pods)) > 0 || moving(node) && node.Claim.Status.Move.Reason != v1alpha1.ReasonEmpty
+	})
+}
+
+func beingReplacedToSave(node *cluster.Node) bool {
+	move := node.Claim.Status.Move
+	return moving(node) && move.Reason == v1alpha1.ReasonUnderutilized && move.Replacements > 0
 }
 
 // candidates returns a pool's occupied nodes that consolidation may look at, and notes in held those that may not go.
@@ -276,7 +291,7 @@ func (d *decider) digest(problem consolidation.Problem, held map[string]*stay) u
 		fmt.Fprint(&h, c.Name, ptr.Deref(held[c.Name], stay{}).message)
 	}
 	for _, p := range d.Snapshot.Pools {
-		fmt.Fprint(&h, p.Name, d.Pools[p.Name].Object.Generation, len(p.Offerings), problem.Allowed[p.Name])
+		fmt.Fprint(&h, p.Name, d.Pools[p.Name].Object.Generation, len(p.Offerings), problem.Allowed[p.Name], problem.Busy[p.Name])
 	}
 	return h.Sum64()
 }
