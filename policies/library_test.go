@@ -84,3 +84,17 @@ func TestLibraryManifestsHoldTheirRego(t *testing.T) {
 		}
 	}
 }
+
+func TestTheManualHasAnExampleOfEachHookThatCompiles(t *testing.T) {
+	hooks := map[Hook]bool{}
+	for _, example := range regexp.MustCompile("(?s)package purlin\\.[^`]*").FindAllString(readSource(t, "../docs/policies.md").Rego, -1) {
+		policy, err := Compile(Source{"example", example}, nil)
+		if err != nil {
+			t.Fatalf("%v in\n%s", err, example)
+		}
+		hooks[policy.Hook()] = true
+	}
+	if len(hooks) != len(inputs) {
+		t.Errorf("there are examples of %v only", hooks)
+	}
+}

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	appsv1 "k8s.io/api/apps/v1"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
@@ -36,7 +37,7 @@ func TestPolicies(t *testing.T) {
 		"a disruption policy keeps a node":                                       disruptionIsDenied,
 	})
 	t.Run("pods are admitted while it is stopped, and the last good version survives", func(t *testing.T) {
-		lastGoodSurvives(t, e.For(t), purlin)
+		lastGoodSurvives(t, e.For(t), purlin, address)
 	})
 }
 
@@ -244,7 +245,7 @@ func disruptionIsDenied(_ *testing.T, e *harness.Test) {
 	e.Eventually("the empty node goes", func() error { return harness.Want(len(e.Claims("kept")) == 0, "it is there") })
 }
 
-func lastGoodSurvives(t *testing.T, e *harness.Test, purlin *harness.Purlin) {
+func lastGoodSurvives(t *testing.T, e *harness.Test, purlin *harness.Purlin, address string) {
 	policy := placementPolicy("survivor", `input.offering.capacityType == "spot"`)
 	enforce(e, policy)
 	e.Update(policy, func() { policy.Spec.Rego = placementRego("input.pod.lables.tier") })
@@ -258,11 +259,19 @@ func lastGoodSurvives(t *testing.T, e *harness.Test, purlin *harness.Purlin) {
 	e.Create(harness.Pool("later", "default", v1alpha1.CapacitySpot, v1alpha1.CapacityOnDemand), deployment)
 	e.Eventually("the pod is admitted", func() error { return harness.Want(len(e.Pods("survivor")) == 1, "there is none") })
 
-	e.Must(purlin.Start())
+	// The next replica starts as a standby, which must serve the webhook too.
+	lease := &coordinationv1.Lease{
+		ObjectMeta: metav1.ObjectMeta{Namespace: harness.Namespace, Name: "purlin"},
+		Spec:       coordinationv1.LeaseSpec{HolderIdentity: new("another"), LeaseDurationSeconds: new(int32(3600)), RenewTime: new(metav1.NowMicro())},
+	}
+	e.Create(lease)
+	e.Purlin("--webhook-address="+address, "--leader-elect=true", "--lease-duration=30s")
+	awaitWebhook(t, e, deployment)
+	e.Must(harness.Want(len(e.Claims("later")) == 0, "a standby launched a node"))
+	e.Delete(lease)
 	pod := e.Running("survivor", 1)[0]
 	if v1alpha1.AdmissionOf(&pod) != nil {
 		t.Error("the pod was constrained while nothing served the webhook")
 	}
 	wantOffering(t, e, pod, "toy1.small on-demand")
-	awaitWebhook(t, e, deployment)
 }
