@@ -54,22 +54,28 @@ func TestEC2Errors(t *testing.T) {
 
 func nearlyFullSubnet(t *testing.T, e *harness.Test) {
 	tags := map[string]string{"tight": "yes"}
-	e.Cloud.AddSubnet(sim.Subnet{Zone: "a", FreeAddresses: 5, Tags: tags})
+	tight := e.Cloud.AddSubnet(sim.Subnet{Zone: "a", FreeAddresses: 5, Tags: tags})
 	roomy := e.Cloud.AddSubnet(sim.Subnet{Zone: "b", FreeAddresses: 500, Tags: tags})
 	class := harness.Class("tight")
 	class.Spec.SubnetSelectorTerms[0].Tags = tags
-	e.Create(class, harness.InPool("tight", harness.Deployment("tight", 20, "50m", "64Mi")))
+	pinned := harness.InPool("pinned", harness.Deployment("pinned", 20, "50m", "64Mi"))
+	pinned.Spec.Template.Spec.NodeSelector[corev1.LabelTopologyZone] = "a"
+	e.Create(class, pinned, harness.InPool("tight", harness.Deployment("tight", 20, "50m", "64Mi")))
 	// The pods are all pending before their pools exist, so that they are one batch.
 	e.Eventually("the scheduler has refused every pod", func() error {
-		refused := slices.DeleteFunc(e.Pods("tight"), func(pod corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
-		return harness.Want(len(refused) == 20, "it has refused %d", len(refused))
+		refused := slices.DeleteFunc(slices.Concat(e.Pods("tight"), e.Pods("pinned")), func(pod corev1.Pod) bool { return len(pod.Status.Conditions) == 0 })
+		return harness.Want(len(refused) == 40, "it has refused %d", len(refused))
 	})
-	e.Create(harness.Pool("tight", "tight"))
+	e.Create(harness.Pool("tight", "tight"), harness.Pool("pinned", "tight"))
 	for _, pod := range e.Running("tight", 20) {
 		if got := instanceUnder(e, pod).SubnetID; got != roomy.ID {
 			t.Fatalf("a pod runs in %s", got)
 		}
 	}
+	e.Decision(v1alpha1.DecisionRefusal, "default/pinned", func(spec v1alpha1.DecisionSpec) bool {
+		return strings.Contains(spec.Summary, tight.ID) && strings.Contains(spec.Summary, "addresses")
+	})
+	e.Delete(pinned)
 }
 
 // fallsBackToTheLighterPool offers a pod a heavy spot pool that fails, and a light on-demand one of the same class.
