@@ -250,6 +250,8 @@ func signIn(b *browser) {
 	try(viewer)
 	b.holds(`location.search === "?kind=Refusal" && document.cookie === ""`)
 	b.reads("main", "default/render")
+	b.search(b.refused.Name)
+	b.reads("h1", "limit on cpu")
 	b.click("#sign-out", "")
 	b.open(url + "/nodes")
 	b.reads("h1", "Sign in")

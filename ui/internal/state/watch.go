@@ -12,6 +12,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -62,7 +63,7 @@ func NewWatcher(ctx context.Context, config *rest.Config, shared cache.Informers
 	return w, explainFault(errors.Join(
 		follow(ctx, w, shared, &v1alpha1.NodeClaim{}, &w.claims, same[*v1alpha1.NodeClaim]),
 		follow(ctx, w, shared, &corev1.Node{}, &w.nodes, nodeOf),
-		follow(ctx, w, shared, &corev1.Pod{}, &w.pods, podOf),
+		follow(ctx, w, shared, &corev1.Pod{}, &w.pods, recordOfPod),
 		follow(ctx, w, shared, &v1alpha1.NodePool{}, &w.pools, same[*v1alpha1.NodePool]),
 		follow(ctx, w, shared, &v1alpha1.NodeClass{}, &w.classes, same[*v1alpha1.NodeClass]),
 		follow(ctx, w, shared, &v1alpha1.NodePolicy{}, &w.policies, same[*v1alpha1.NodePolicy]),
@@ -119,16 +120,26 @@ func explainFault(err error) error {
 	return fmt.Errorf("reading the cluster: %w", err)
 }
 
+// storedPod stands for a pod in the Watcher's own informer. A shared one holds whole pods.
+type storedPod struct {
+	metav1.ObjectMeta
+	record *Pod
+}
+
+func recordOfPod(object any) *Pod {
+	if stored, ok := object.(*storedPod); ok {
+		return stored.record
+	}
+	return podOf(object.(*corev1.Pod))
+}
+
 // condense drops what no page shows before an object is stored.
 func condense(object any) (any, error) {
 	switch o := object.(type) {
 	case *v1alpha1.Decision:
 		return BriefOf(o), nil
 	case *corev1.Pod:
-		o.ManagedFields, o.Spec.Volumes, o.Status.ContainerStatuses = nil, nil, nil
-		for i, container := range o.Spec.Containers {
-			o.Spec.Containers[i] = corev1.Container{Resources: container.Resources}
-		}
+		return &storedPod{metav1.ObjectMeta{Namespace: o.Namespace, Name: o.Name, ResourceVersion: o.ResourceVersion}, podOf(o)}, nil
 	case *corev1.Node:
 		o.ManagedFields, o.Status.Images = nil, nil
 	}
