@@ -27,7 +27,7 @@ var errHung = errors.New("a script of the user data never ends")
 // longestScript bounds the commands of one script, which is how a loop that waits for ever is told.
 const longestScript = 5000
 
-// shell runs a script against the machine's Files. It starts no process and opens no real file: cat, tee and base64
+// shell runs a script against the machine's Files. It starts no process and redirects to no real file: cat, tee and base64
 // work, the given programs are called, and any other succeeds with no output.
 type shell struct {
 	// mu guards the machine, since the commands of a pipeline run at once.

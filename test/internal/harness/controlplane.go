@@ -29,7 +29,7 @@ var controllers = []string{
 	"deployment-controller", "replicaset-controller", "daemonset-controller", "statefulset-controller", "job-controller",
 	"disruption-controller", "node-lifecycle-controller", "taint-eviction-controller", "garbage-collector-controller",
 	"namespace-controller", "persistentvolume-binder-controller", "persistentvolumeclaim-protection-controller",
-	"persistentvolume-protection-controller",
+	"persistentvolume-protection-controller", "pod-garbage-collector-controller",
 }
 
 func (c *Cluster) spawnTool(ctx context.Context, name string, args ...string) (*Process, error) {

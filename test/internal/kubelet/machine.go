@@ -164,21 +164,19 @@ func (k *Kubelets) bury(name, instanceID string) {
 	k.mu.Lock()
 	n := k.nodes[name]
 	k.mu.Unlock()
-	if n == nil || n.instance.ID != instanceID || k.SetReady(k.ctx, name, corev1.ConditionUnknown) != nil {
+	if n == nil || n.instance.ID != instanceID {
 		return
 	}
-	for pause(k.ctx, forgetAfter) {
-		if instance, _ := k.cloud.Instance(instanceID); instance.State == sim.Stopped {
-			continue
-		}
-		k.mu.Lock()
-		uid := n.uid
-		k.mu.Unlock()
-		err := k.client.CoreV1().Nodes().Delete(k.ctx, name, *metav1.NewPreconditionDeleteOptions(string(uid)))
-		if err == nil || apierrors.IsNotFound(err) || apierrors.IsConflict(err) {
+	for err := k.SetReady(k.ctx, name, corev1.ConditionUnknown); !apierrors.IsNotFound(err) && !apierrors.IsConflict(err); {
+		if !pause(k.ctx, forgetAfter) {
 			return
 		}
+		if instance, _ := k.cloud.Instance(instanceID); instance.State != sim.Stopped {
+			err = k.client.CoreV1().Nodes().Delete(k.ctx, name, *metav1.NewPreconditionDeleteOptions(string(n.uid)))
+		}
 	}
+	// The informer misses a node that came and went while it was cut off.
+	k.forget(name, n.uid)
 }
 
 func newNode(instance sim.Instance, hardware sim.InstanceType, booted *boot.Node, how Boot, version string) *corev1.Node {

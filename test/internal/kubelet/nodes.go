@@ -145,10 +145,14 @@ func (k *Kubelets) nodeChanged(object any) {
 // nodeDeleted stands in for the pod garbage collector, which would take a minute to remove the node's pods.
 func (k *Kubelets) nodeDeleted(object any) {
 	gone := deleted[*corev1.Node](object)
+	k.forget(gone.Name, gone.UID)
+}
+
+func (k *Kubelets) forget(name string, uid types.UID) {
 	k.mu.Lock()
-	if n := k.nodes[gone.Name]; n != nil && n.uid == gone.UID {
-		k.nodes[gone.Name] = nil
+	if n := k.nodes[name]; n != nil && n.uid == uid {
+		k.nodes[name] = nil
 	}
 	k.mu.Unlock()
-	k.wakePods(gone.Name)
+	k.wakePods(name)
 }
