@@ -630,7 +630,8 @@ spec:
                       description: Name is namespace/name.
                       type: string
                     pods:
-                      description: Pods names some or all of them, without the namespace.
+                      description: Pods names some or all of them, without the namespace,
+                        in the order of the nodes that take them.
                       items:
                         type: string
                       type: array
