@@ -5,10 +5,7 @@ import (
 	"errors"
 	"flag"
 	"fmt"
-	"os"
-	"regexp"
 	"slices"
-	"strconv"
 	"time"
 
 	"golang.org/x/sync/errgroup"
@@ -51,6 +48,7 @@ func benchController(ctx context.Context, r *report) error {
 	if err != nil {
 		return err
 	}
+	peak := watchMemory(ctx, purlin.PID())
 	if err := growFleet(ctx, c, pods); err != nil {
 		return err
 	}
@@ -73,7 +71,7 @@ func benchController(ctx context.Context, r *report) error {
 	size := fmt.Sprintf("%d nodes, %d pods", *fleetNodes, *fleetNodes*podsPerNode)
 	r.atMost("pending to CreateFleet, past the batch window: worst", warm[len(warm)-1], 0.5, "s", fmt.Sprintf("median %.2f s of %d; %s", warm[len(warm)/2], len(warm), size))
 	r.figure("the same with no launch template yet", delays[0], "s", "")
-	if err := reportPeak(r, "peak memory, over the growth and those launches", purlin); err != nil {
+	if err := reportPeak(r, "peak memory, over the growth and those launches", peak()); err != nil {
 		return err
 	}
 
@@ -81,10 +79,11 @@ func benchController(ctx context.Context, r *report) error {
 	if err := purlin.Restart(); err != nil {
 		return err
 	}
+	peak = watchMemory(ctx, purlin.PID())
 	if _, err := timeOneLaunch(ctx, c, pods, "after-restart"); err != nil {
 		return err
 	}
-	return reportPeak(r, "peak memory, from a restart to its first node", purlin)
+	return reportPeak(r, "peak memory, from a restart to its first node", peak())
 }
 
 // servicePod is as large an object as a usual service's. Its host port keeps it to one a node.
@@ -162,12 +161,10 @@ func timeOneLaunch(ctx context.Context, c *harness.Cluster, pods *podTimes, name
 	return c.Cloud.Calls("ec2:CreateFleet")[earlier].Time.Sub(pods.at(pods.unschedulable, name)), nil
 }
 
-func reportPeak(r *report, name string, purlin *harness.Purlin) error {
-	status, err := os.ReadFile(fmt.Sprintf("/proc/%d/status", purlin.PID()))
-	if err != nil {
-		return err
+func reportPeak(r *report, name string, mib float64) error {
+	if mib == 0 {
+		return errors.New("/proc gave no memory figures; this section needs Linux")
 	}
-	kib, err := strconv.ParseFloat(string(regexp.MustCompile(`VmHWM:\s*(\d+)`).FindSubmatch(status)[1]), 64)
-	r.atMost(name, kib/1024, 400, "MiB", "resident, the binary's own pages included")
-	return err
+	r.atMost(name, mib, 400, "MiB", "resident, with the binary's own pages and any child process")
+	return nil
 }

@@ -50,6 +50,7 @@ func benchUI(ctx context.Context, r *report) error {
 	if err != nil {
 		return err
 	}
+	peak := watchMemory(ctx, process.PID())
 	if err := c.Await(ctx, func() error { _, err := harness.Fetch(ctx, "http://"+address); return err }); err != nil {
 		return err
 	}
@@ -64,7 +65,7 @@ func benchUI(ctx context.Context, r *report) error {
 			return err
 		}
 	}
-	return reportPeak(r, "peak memory of purlin ui", &harness.Purlin{Process: process})
+	return reportPeak(r, "peak memory of purlin ui", peak())
 }
 
 func timePage(ctx context.Context, r *report, site, path string) error {
