@@ -1,8 +1,11 @@
 package sim_test
 
 import (
+	"bytes"
 	"encoding/base64"
 	"errors"
+	"io"
+	"net/http"
 	"slices"
 	"strings"
 	"testing"
@@ -34,7 +37,19 @@ func newAccount(t *testing.T, read func() (*sim.Catalog, error), settings sim.Co
 		t.Setenv(name, value)
 	}
 	sdk := must(config.LoadDefaultConfig(t.Context(), config.WithRetryMaxAttempts(1)))
+	sdk.HTTPClient = wholeBodies{sdk.HTTPClient}
 	return &account{Cloud: cloud, t: t, sdk: sdk, ec2: ec2.NewFromConfig(sdk)}
+}
+
+// wholeBodies reads each request's body before it is sent. The SDK closes a body as soon as the reply starts, which on
+// loopback can be before net/http has read it to the end; net/http then drops the connection under the reply.
+type wholeBodies struct{ aws.HTTPClient }
+
+func (w wholeBodies) Do(request *http.Request) (*http.Response, error) {
+	if request.Body != nil {
+		request.Body = io.NopCloser(bytes.NewReader(must(io.ReadAll(request.Body))))
+	}
+	return w.HTTPClient.Do(request)
 }
 
 func toyAccount(t *testing.T) *account {
