@@ -1,7 +1,6 @@
 package main
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -11,12 +10,12 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"time"
 )
 
 func init() {
 	register("peer", "whole plans beside Karpenter v1.14.1's, as ratios", besidePeer)
 	register("scale", "ten times the pods", tenTimesThePods)
-	register("spot-floor", "what it costs to keep 10 types for each spot node", spotFloor)
 }
 
 var seed = flag.Int("seed", 1, "of the planner's workloads; the price targets are stated for 1, and with another Purlin need only be no dearer")
@@ -26,6 +25,8 @@ type outcome struct {
 	spent
 	PricePerHour, LowerBoundPerHour float64
 	Unschedulable                   []struct{}
+	// prices are those of each of the peer's runs.
+	prices []float64
 }
 
 func (o *outcome) read(path string) error {
@@ -42,8 +43,17 @@ func (o *outcome) read(path string) error {
 	return nil
 }
 
-// timedRuns is how often Purlin is run for a median: its runs are too short to time once.
-const timedRuns = 3
+const (
+	// timedRuns is how often each side is run. Purlin's runs are too short to time once, and the peer breaks ties at
+	// random, which moves its price by a few percent.
+	timedRuns = 9
+	// peerPatience ends the peer's repeats early.
+	peerPatience = 2 * time.Minute
+)
+
+func median(runs []spent) spent {
+	return slices.SortedFunc(slices.Values(runs), func(a, b spent) int { return cmp.Compare(a.wall, b.wall) })[len(runs)/2]
+}
 
 func (r *report) planByPurlin(ctx context.Context, workload string, runs int) (outcome, string, error) {
 	path := filepath.Join(r.dir, filepath.Base(workload)+".purlin")
@@ -54,8 +64,7 @@ func (r *report) planByPurlin(ctx context.Context, workload string, runs int) (o
 			return outcome{}, "", err
 		}
 	}
-	slices.SortFunc(all, func(a, b spent) int { return cmp.Compare(a.wall, b.wall) })
-	o := outcome{spent: all[runs/2]}
+	o := outcome{spent: median(all)}
 	return o, path, o.read(path)
 }
 
@@ -72,11 +81,27 @@ func (r *report) both(ctx context.Context, workload string, runs int) (ours, pee
 	if ours, err = r.checkedPlan(ctx, workload, runs); err != nil {
 		return ours, peer, err
 	}
+	peer, err = r.planByPeer(ctx, workload, runs)
+	return ours, peer, err
+}
+
+// planByPeer returns the mean price and the median time.
+func (r *report) planByPeer(ctx context.Context, workload string, runs int) (peer outcome, err error) {
 	path := filepath.Join(r.dir, filepath.Base(workload)+".peer")
-	if peer.spent, err = measure(ctx, path, peerBinary, catalogFile, workload); err != nil {
-		return ours, peer, err
+	var all []spent
+	for start := time.Now(); len(all) < runs && time.Since(start) < peerPatience; {
+		var one outcome
+		if one.spent, err = measure(ctx, path, peerBinary, catalogFile, workload); err != nil {
+			return peer, err
+		}
+		if err := one.read(path); err != nil {
+			return peer, err
+		}
+		all, peer.prices = append(all, one.spent), append(peer.prices, one.PricePerHour)
+		peer.PricePerHour += one.PricePerHour
 	}
-	return ours, peer, peer.read(path)
+	peer.spent, peer.PricePerHour = median(all), peer.PricePerHour/float64(len(all))
+	return peer, nil
 }
 
 // match is one workload with its targets. A zero is no target.
@@ -132,6 +157,7 @@ func (r *report) compare(ctx context.Context, name, workload string, m match) er
 		return err
 	}
 	r.comparePrices(name, ours, peer, m)
+	r.figure(name+": runs of the peer", float64(len(peer.prices)), "", fmt.Sprintf("from $%.2f/h to $%.2f/h", slices.Min(peer.prices), slices.Max(peer.prices)))
 	times := fmt.Sprintf("%.2f s against %.2f s; CPU %.2f s against %.2f s", ours.wall.Seconds(), peer.wall.Seconds(), ours.cpu.Seconds(), peer.cpu.Seconds())
 	if speedUp := peer.wall.Seconds() / ours.wall.Seconds(); m.speedUp > 0 {
 		r.atLeast(name+": speed", speedUp, m.speedUp, "x", times)
@@ -190,46 +216,6 @@ func tenTimesThePods(ctx context.Context, r *report) error {
 		r.atMost(kind+" 100000 over 10000: time", many.wall.Seconds()/few.wall.Seconds(), 12, "x", fmt.Sprintf("%.2f s against %.2f s", many.wall.Seconds(), few.wall.Seconds()))
 		r.atMost(kind+" 100000 over 10000: peak memory", many.peakMiB/few.peakMiB, 12, "x", fmt.Sprintf("%.0f MiB against %.0f MiB", many.peakMiB, few.peakMiB))
 		r.figure(kind+" 100000: price over the lower bound", many.PricePerHour/many.LowerBoundPerHour, "x", fmt.Sprintf("$%.2f/h", many.PricePerHour))
-	}
-	return nil
-}
-
-// spotFloor plans each workload for an on-demand pool and for a spot pool. The catalog has no spot prices, so spot is
-// offered at the on-demand price, and the floor is all that differs.
-func spotFloor(ctx context.Context, r *report) error {
-	workloads := [][2]string{}
-	for _, m := range matches {
-		path, err := r.workload(ctx, m.kind, m.pods, *seed)
-		if err != nil {
-			return err
-		}
-		workloads = append(workloads, [2]string{fmt.Sprintf("%s %d", m.kind, m.pods), path})
-	}
-	if *batchTrace != "" {
-		workloads = append(workloads, [2]string{"batch trace", *batchTrace})
-	}
-	for _, w := range workloads {
-		data, err := os.ReadFile(w[1])
-		if err != nil {
-			return err
-		}
-		onSpot := bytes.Replace(data, []byte(`["on-demand"]`), []byte(`["spot"]`), 1)
-		if bytes.Equal(onSpot, data) {
-			return fmt.Errorf("%s has no on-demand pool to turn into a spot pool", w[0])
-		}
-		spotPath := filepath.Join(r.dir, "spot.json")
-		if err := os.WriteFile(spotPath, onSpot, 0o600); err != nil {
-			return err
-		}
-		free, _, err := r.planByPurlin(ctx, w[1], 1)
-		if err != nil {
-			return err
-		}
-		floored, _, err := r.planByPurlin(ctx, spotPath, 1)
-		if err != nil {
-			return err
-		}
-		r.figure(w[0]+": price with the floor", floored.PricePerHour/free.PricePerHour, "x", fmt.Sprintf("$%.2f/h against $%.2f/h", floored.PricePerHour, free.PricePerHour))
 	}
 	return nil
 }
