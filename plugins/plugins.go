@@ -11,7 +11,10 @@ import (
 	"fmt"
 	"io"
 	"strings"
+	"runtime"
 	"time"
+
+	"github.com/tetratelabs/wazero/experimental"
 
 	"purlin.dev/purlin/plugins/families"
 	"purlin.dev/purlin/plugins/internal/sandbox"
@@ -71,6 +74,7 @@ func LoadFamilies(ctx context.Context, oneOff bool) (*Module, error) {
 	if err != nil {
 		return nil, err
 	}
+	ctx = experimental.WithCompilationWorkers(ctx, min(runtime.GOMAXPROCS(0), 4))
 	local, err := sandbox.NewLocal(ctx, wasm, sandbox.Config{Timeout: time.Minute, Memory: 2 * defaultMemory, Interpret: oneOff})
 	if err != nil {
 		return nil, fmt.Errorf("loading the built-in families: %w", guestError(err, nil))

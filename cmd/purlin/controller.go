@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -35,6 +36,10 @@ The flag wins. AWS credentials and endpoints come from the SDK's usual settings.
 				return err
 			}
 			options.Version, options.LogOutput = buildVersion(), c.ErrOrStderr()
+			// Most of the heap is the cache, which lives on, so Go's default would hold twice its size.
+			if os.Getenv("GOGC") == "" {
+				debug.SetGCPercent(50)
+			}
 			return engine.RunController(c.Context(), options)
 		},
 	}
@@ -58,6 +63,7 @@ func addCoreFlags(flags *pflag.FlagSet, o *engine.ControllerOptions) {
 	flags.BoolVar(&o.LeaderElect, "leader-elect", true, "elect one replica to act")
 	flags.DurationVar(&o.LeaseDuration, "lease-duration", 15*time.Second, "how long a silent leader keeps its lease")
 	flags.StringVar(&o.MetricsAddress, "metrics-address", ":8080", `address of /metrics; "0" disables it`)
+	flags.StringVar(&o.ProfileAddress, "profile-address", "", "address of Go's profiler, /debug/pprof; it asks for no token, so keep it on loopback")
 	flags.StringVar(&o.HealthAddress, "health-address", ":8081", `address of /healthz and /readyz; "0" disables it`)
 	flags.StringVar(&o.LogLevel, "log-level", "info", "debug, info, warn or error")
 	flags.StringVar(&o.LogFormat, "log-format", "json", "json or text")

@@ -78,7 +78,9 @@ func (s *State) joinedNode(object *corev1.Node, types *catalog.Catalog) *Node {
 	if types != nil {
 		node.Offering = offers.ForNode(types, object)
 	}
-	for _, pod := range s.PodsOn(object.Name) {
+	pods := s.PodsOn(object.Name)
+	node.Pods = make([]planner.Pod, 0, len(pods))
+	for _, pod := range pods {
 		if !Ended(pod) {
 			node.Pods = append(node.Pods, s.forPlanner(pod))
 		}
@@ -89,12 +91,16 @@ func (s *State) joinedNode(object *corev1.Node, types *catalog.Catalog) *Node {
 // claimedNode describes a claim's node. Until it is initialised, it counts as what it will be.
 func (s *State) claimedNode(claim *v1alpha1.NodeClaim, object *corev1.Node, pool *Pool, types *catalog.Catalog) *Node {
 	node := &Node{Node: &planner.Node{Closed: true}}
+	offering := pool.OfferingOf(claim)
+	if offering != nil {
+		// The catalog is only for nodes that no pool describes.
+		types = nil
+	}
 	if object != nil {
 		node = s.joinedNode(object, types)
 	}
 	node.Claim, node.Name, node.Pool, node.Price = claim, claim.Name, claim.Spec.NodePool, ClaimPrice(claim)
 
-	offering := pool.OfferingOf(claim)
 	if offering != nil {
 		if node.VolumeLimit == 0 {
 			node.VolumeLimit = offering.VolumeLimit

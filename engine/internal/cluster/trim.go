@@ -1,6 +1,7 @@
 package cluster
 
 import (
+	"maps"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -17,6 +18,7 @@ func Trim(object any) (any, error) {
 	switch o := object.(type) {
 	case *corev1.Pod:
 		trimPod(o)
+		shareParts(o)
 	case *corev1.Node:
 		o.Status.Images = nil
 	}
@@ -24,11 +26,14 @@ func Trim(object any) (any, error) {
 }
 
 func trimPod(pod *corev1.Pod) {
-	delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
+	// A pod that was trimmed before shares its parts, so nothing of it is written in place.
+	if _, ok := pod.Annotations[corev1.LastAppliedConfigAnnotation]; ok {
+		pod.Annotations = maps.Clone(pod.Annotations)
+		delete(pod.Annotations, corev1.LastAppliedConfigAnnotation)
+	}
 
 	spec := &pod.Spec
-	trimContainers(spec.Containers)
-	trimContainers(spec.InitContainers)
+	spec.Containers, spec.InitContainers = trimContainers(spec.Containers), trimContainers(spec.InitContainers)
 	spec.EphemeralContainers, spec.SecurityContext, spec.ImagePullSecrets, spec.DNSConfig = nil, nil, nil, nil
 	spec.Volumes = keep(spec.Volumes, func(v *corev1.Volume) bool {
 		return v.PersistentVolumeClaim != nil || v.Ephemeral != nil || v.AWSElasticBlockStore != nil || v.CSI != nil
@@ -43,13 +48,14 @@ func trimPod(pod *corev1.Pod) {
 	status.EphemeralContainerStatuses, status.HostIPs, status.PodIPs = nil, nil, nil
 }
 
-func trimContainers(containers []corev1.Container) {
-	for i, c := range containers {
-		containers[i] = corev1.Container{
+func trimContainers(containers []corev1.Container) (trimmed []corev1.Container) {
+	for _, c := range containers {
+		trimmed = append(trimmed, corev1.Container{
 			Name: c.Name, Image: c.Image, Resources: c.Resources, RestartPolicy: c.RestartPolicy,
 			Ports: keep(c.Ports, func(p *corev1.ContainerPort) bool { return p.HostPort != 0 }),
-		}
+		})
 	}
+	return trimmed
 }
 
 // resizing keeps the statuses of containers that hold other resources than their spec asks for, as those count too.

@@ -21,7 +21,7 @@ func (c Change) String() string {
 
 // Compare returns the changes between a node's record and today's, sorted by field.
 func Compare(launched, today []v1alpha1.LaunchInput) []Change {
-	if len(launched) == 0 || len(today) == 0 {
+	if len(launched) == 0 || len(today) == 0 || slices.Equal(launched, today) {
 		return nil
 	}
 	before, after := index(launched), index(today)

@@ -59,6 +59,10 @@ func Run(ctx context.Context, options Options) error {
 		}
 	}
 	log.Log.Info("starting", "version", o.Version, "cluster", o.ClusterName, "shadow", o.Shadow)
+	// Compiling takes as much memory as a large cluster's cache, so it is over before that fills.
+	if err := o.renderer.Warm(); err != nil {
+		return err
+	}
 	return o.manager.Start(ctx)
 }
 
@@ -97,7 +101,6 @@ func (o *operator) setUpState(ctx context.Context) (err error) {
 	return errors.Join(
 		o.manager.Add(o.decisions),
 		o.manager.Add(everyReplica(o.provider.Run)),
-		o.manager.Add(everyReplica(func(context.Context) error { return o.renderer.Warm() })),
 	)
 }
 

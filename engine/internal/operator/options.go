@@ -15,11 +15,11 @@ type Options struct {
 	CatalogFile                          string
 	Isolated                             bool
 
-	Kubeconfig, Namespace         string
-	LeaderElect                   bool
-	LeaseDuration                 time.Duration
-	MetricsAddress, HealthAddress string
-	Shadow                        bool
+	Kubeconfig, Namespace                         string
+	LeaderElect                                   bool
+	LeaseDuration                                 time.Duration
+	MetricsAddress, HealthAddress, ProfileAddress string
+	Shadow                                        bool
 
 	SchedulerNames     []string
 	BatchIdle          time.Duration

@@ -74,9 +74,9 @@ func (p *Planner) indexCluster() {
 		byName: map[string]int{}, usage: map[string]usage{}, inZone: map[string]int{},
 		byLabel: map[string]map[string][]int32{}, ports: map[hostPort]perNode{}, repellents: map[*podSet][]*repellent{},
 	}
-	pods := 0
+	pods, asked := 0, demands{}
 	for _, given := range p.snapshot.Nodes {
-		c.nodes = append(c.nodes, node{given, p.freeRoom(given)})
+		c.nodes = append(c.nodes, node{given, p.freeRoom(given, asked)})
 		pods += len(given.Pods)
 	}
 	slices.SortFunc(c.nodes, func(a, b node) int {
@@ -107,11 +107,11 @@ func falseFirst(a, b bool) int {
 	return 1
 }
 
-func (p *Planner) freeRoom(n *Node) vector {
+func (p *Planner) freeRoom(n *Node, asked demands) vector {
 	free := p.resources.room(n.Allocatable, n.VolumeLimit)
 	var attached storage
 	for _, pod := range n.Pods {
-		free = free.add(p.resources.vector(Requests(pod.Object)), -1)
+		free = free.add(asked.of(pod.Object, &p.resources), -1)
 		for _, name := range p.storageOf(pod, identityOf(pod).namespace).attachments {
 			attached.attach(name)
 		}

@@ -9,26 +9,10 @@ import (
 	"purlin.dev/purlin/plugins/sdk"
 )
 
-func TestControllerRendersAlikeBeforeAndAfterCompiling(t *testing.T) {
-	families := newTieredFamilies()
-	request, err := firstRequest(input("AL2023", "#!/bin/sh\necho é"))
-	if err != nil {
-		t.Fatal(err)
-	}
-	before, err := families.Run(t.Context(), request)
-	interpreter, loadErr := families.interpreter()
-	if err != nil || loadErr != nil || before.UserData == "" {
-		t.Fatal(before, err, loadErr)
-	}
-	if _, err := interpreter.Run(t.Context(), request); err != nil {
-		t.Errorf("the interpreter does not serve: %v", err)
-	}
-	families.compile()
-	if after, err := families.Run(t.Context(), request); err != nil || after.UserData != before.UserData {
-		t.Errorf("got %+v and %v, want %+v", after, err, before)
-	}
-	if _, err := interpreter.Run(t.Context(), request); err == nil {
-		t.Error("the interpreter's process still runs")
+func TestTheControllerAndCommandsRenderAlike(t *testing.T) {
+	in := input("AL2023", "#!/bin/sh\necho é")
+	if diff := cmp.Diff(mustRender(t, NewRenderer(Options{}), in), mustRender(t, NewRenderer(Options{OneOff: true}), in)); diff != "" {
+		t.Error(diff)
 	}
 }
 

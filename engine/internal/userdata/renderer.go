@@ -50,9 +50,9 @@ type Renderer struct {
 
 // NewRenderer loads nothing until it is needed.
 func NewRenderer(options Options) *Renderer {
-	r := &Renderer{source: options.Plugins, families: newTieredFamilies(), cache: lru.New(cacheSize), now: time.Now}
+	r := &Renderer{source: options.Plugins, families: compiledFamilies, cache: lru.New(cacheSize), now: time.Now}
 	if options.OneOff {
-		r.families = oneOffFamilies{}
+		r.families = interpretedFamilies
 	}
 	return r
 }
