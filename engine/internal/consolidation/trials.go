@@ -14,7 +14,11 @@ import (
 // groupSizes are the numbers of nodes that are tried together.
 var groupSizes = []int{2, 3, 4, 6, 8}
 
-// trials lists the sets of nodes to try, most promising first: each node alone, and runs of the most wasteful ones
+// pairedNodes is how many of the most wasteful nodes are tried in every pair. One that is short of CPU goes well with
+// one that is short of memory, and those need not be neighbours in waste.
+const pairedNodes = 6
+
+// trials lists the sets of nodes to try, most promising first: each node alone, and runs and pairs of the most wasteful ones
 // within the cluster, a pool and a zone. The list depends on the problem alone, so a cluster in which none of it saves
 // anything is at rest.
 func (p *Problem) trials() [][]*Candidate {
@@ -45,15 +49,23 @@ func (p *Problem) trials() [][]*Candidate {
 		}
 	}
 	seen := map[[8]*Candidate]bool{}
+	add := func(group []*Candidate, place int) {
+		var key [8]*Candidate
+		if copy(key[:], group); !seen[key] && p.affords(group, nil) {
+			seen[key] = true
+			all = append(all, trial{group, (place + 1) * len(group) * len(scopes) / 2})
+		}
+	}
 	for _, scope := range slices.Sorted(maps.Keys(scopes)) {
+		nodes := scopes[scope]
 		for _, size := range groupSizes {
-			for start := 0; start+2 <= len(scopes[scope]); start += max(size-1, 1) {
-				group := scopes[scope][start:min(start+size, len(scopes[scope]))]
-				var key [8]*Candidate
-				if copy(key[:], group); !seen[key] && p.affords(group, nil) {
-					seen[key] = true
-					all = append(all, trial{group, (start + 1) * size * len(scopes) / 2})
-				}
+			for start := 0; start+2 <= len(nodes); start += max(size-1, 1) {
+				add(nodes[start:min(start+size, len(nodes))], start)
+			}
+		}
+		for j, second := range nodes[:min(len(nodes), pairedNodes)] {
+			for i, first := range nodes[:j] {
+				add([]*Candidate{first, second}, (i+1)*j)
 			}
 		}
 	}
