@@ -10,8 +10,8 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"strings"
 	"runtime"
+	"strings"
 	"time"
 
 	"github.com/tetratelabs/wazero/experimental"

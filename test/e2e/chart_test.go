@@ -95,7 +95,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Options{NoCRDs: true, Cloud: sim.Config{Catalog: realTypes(t, "m5.*"), ServiceCIDR: "10.10.0.0/16"}})
 	binary := unpackImage(t)
-	e.Cloud.AddRole("PurlinNode-" + e.Cloud.Cluster().Name, true)
+	e.Cloud.AddRole("PurlinNode-"+e.Cloud.Cluster().Name, true)
 	e.Cloud.Inject(sim.Fault{Action: "pricing:*", Effect: sim.Unreachable})
 	e.Apply("{apiVersion: v1, kind: Namespace, metadata: {name: infra, labels: {pod-security.kubernetes.io/enforce: restricted}}}")
 
@@ -140,7 +140,7 @@ func TestChartFromInstallToUninstall(t *testing.T) {
 	assertMonitoringReadsRealMetrics(t, purlin)
 
 	t.Log("An uninstall leaves the nodes")
-	purlin.Stop()
+	e.Must(purlin.Stop())
 	claims, instances := len(e.Claims()), len(e.Cloud.LiveInstances())
 	succeed(e, "helm", "uninstall", "purlin", "--namespace", chartNamespace, "--wait")
 	deleting := slices.ContainsFunc(e.Claims(), func(c v1alpha1.NodeClaim) bool { return c.DeletionTimestamp != nil && c.Status.NodeName == first.Name })

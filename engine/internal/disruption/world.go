@@ -212,7 +212,7 @@ func (w *world) findDrift(inputsOf func(*v1alpha1.NodeClaim) (drift.Inputs, erro
 // ones alone: so a node that the planner would buy again is never drifted.
 func (p *pool) binding(node *cluster.Node) []v1alpha1.Requirement {
 	if p.OfferingOf(node.Claim) != nil {
-		return p.Offers.Pool.Open
+		return p.Offers.Open
 	}
 	requirements := slices.Clone(p.Object.Spec.Template.Spec.Requirements)
 	for i := range requirements {

@@ -39,7 +39,7 @@ func TestRequests(t *testing.T) {
 			requests := Requests(pod)
 			same(t, "cpu", requests.Cpu().String(), tc.want)
 			p := Prepare(Snapshot{})
-			same(t, "as a running pod", p.resources.format(dimCPU, -p.freeRoom(&Node{Pods: []Pod{{Object: pod}}})[dimCPU]), tc.want)
+			same(t, "as a running pod", p.resources.format(dimCPU, -p.freeRoom(&Node{Pods: []Pod{{Object: pod}}}, demands{})[dimCPU]), tc.want)
 		})
 	}
 }
