@@ -2,13 +2,11 @@ package main
 
 import (
 	"context"
-	"errors"
 	"flag"
 	"fmt"
 	"math/rand/v2"
 	"time"
 
-	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/internal/sim"
 	"purlin.dev/purlin/test/internal/harness"
 	"purlin.dev/purlin/test/internal/kubelet"
@@ -33,6 +31,11 @@ func benchHandoff(ctx context.Context, r *report) error {
 		workloads = append(workloads, [2]string{"batch trace", *batchTrace})
 	}
 	for _, workload := range workloads {
+		// The controller gets all the pods in one batch, so its plan is this one.
+		plan, _, err := r.planByPurlin(ctx, workload[1], 1)
+		if err != nil {
+			return err
+		}
 		for _, mode := range []string{"with", "without"} {
 			name := workload[0] + ", " + mode
 			if *onlyRun != "" && *onlyRun != name {
@@ -42,11 +45,11 @@ func benchHandoff(ctx context.Context, r *report) error {
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
-			note := fmt.Sprintf("$%.2f on %d nodes, planned $%.2f on %d", got.price, got.nodes, got.plannedPrice, got.plannedNodes)
+			note := fmt.Sprintf("$%.2f on %d nodes, planned $%.2f", got.price, got.nodes, plan.PricePerHour)
 			if mode == "with" {
-				r.atMost(name+": price, of the plan's", got.price/got.plannedPrice, 1.08, "x", note)
+				r.atMost(name+": price, of the plan's", got.price/plan.PricePerHour, 1.08, "x", note)
 			} else {
-				r.figure(name+": price, of the plan's", got.price/got.plannedPrice, "x", note)
+				r.figure(name+": price, of the plan's", got.price/plan.PricePerHour, "x", note)
 			}
 			at := func(share float64) float64 {
 				return got.waits[int(share*float64(len(got.waits)-1))].Seconds() * *timeScale
@@ -58,8 +61,8 @@ func benchHandoff(ctx context.Context, r *report) error {
 }
 
 type handoffResult struct {
-	price, plannedPrice float64
-	nodes, plannedNodes int
+	price float64
+	nodes int
 	// waits are from the first launch to each pod's Ready, shortest first.
 	waits []time.Duration
 }
@@ -101,7 +104,8 @@ func runHandoff(ctx context.Context, workload string, handoff bool) (result hand
 	}
 	if _, err := c.StartPurlin(harness.PurlinOptions{Flags: []string{
 		fmt.Sprint("--handoff=", handoff), "--batch-idle=1s", "--batch-max=10s", "--disruption-interval=5s",
-		fmt.Sprint("--handoff-hold=", scaled(15*time.Second)), fmt.Sprint("--registration-timeout=", scaled(150*time.Second)),
+		fmt.Sprint("--handoff-hold=", scaled(15*time.Second)), fmt.Sprint("--replan-delay=", scaled(time.Minute)),
+		fmt.Sprint("--registration-timeout=", scaled(150*time.Second)),
 	}}); err != nil {
 		return result, err
 	}
@@ -115,15 +119,5 @@ func runHandoff(ctx context.Context, workload string, handoff bool) (result hand
 	}
 	result.waits = pods.waitsSince(c.Cloud.Calls("ec2:CreateFleet")[0].Time)
 
-	var decisions v1alpha1.DecisionList
-	if err := c.Client.List(ctx, &decisions); err != nil {
-		return result, err
-	}
-	for _, d := range decisions.Items {
-		if d.Spec.Kind == v1alpha1.DecisionLaunch && int(d.Spec.Totals.Pods) == total {
-			result.plannedPrice, result.plannedNodes = d.Spec.Price.Change, int(d.Spec.Totals.Nodes)
-			return result, nil
-		}
-	}
-	return result, errors.New("no Decision holds the whole plan")
+	return result, nil
 }
