@@ -17,6 +17,8 @@ const (
 	maxDisputedNodes = 3
 	// retryGivenUpAfter is how long it then stops for.
 	retryGivenUpAfter = time.Hour
+	// rejudgeAfter is kube-scheduler's longest back-off, by which it has tried a pod on a node that has opened.
+	rejudgeAfter = 10 * time.Second
 
 	reasonSchedulerDisagrees = "SchedulerDisagrees"
 )
@@ -82,6 +84,10 @@ func (d *disputes) review(view *cluster.View, now time.Time) review {
 			if len(state.refused) < maxDisputedNodes {
 				result.refuse(pod, fmt.Sprintf("the pod fits %s by Purlin's account, but kube-scheduler has refused it for %s, so another node is tried", pod.Planned, d.patience))
 			}
+			pod.Planned = ""
+		case now.Sub(state.since) >= rejudgeAfter && cluster.DependsOnOthers(pod.Object):
+			// The planner keeps a pod's place without judging its spread or affinity again, and its fellows may have
+			// landed elsewhere than planned. If the place is still right, the planner gives it again.
 			pod.Planned = ""
 		}
 
