@@ -28,7 +28,8 @@ const (
 )
 
 var (
-	errStarting = errors.New("still reading the cluster's facts and instance types from AWS")
+	// ErrStarting is what Facts returns until AWS has either answered or failed.
+	ErrStarting = errors.New("still reading the cluster's facts and instance types from AWS")
 	errNoRegion = errors.New("no AWS region: none is set and instance metadata gives none; set --region or AWS_REGION")
 )
 
@@ -78,9 +79,9 @@ func (k *knowledge) publish(options Options, region string) {
 	next := &published{vpc: k.vpc}
 	switch {
 	case k.cluster.Name == "":
-		next.err = cmp.Or(k.clusterErr, k.typesErr, errStarting)
+		next.err = cmp.Or(k.clusterErr, k.typesErr, ErrStarting)
 	case k.market.types == nil || !k.spotAsked:
-		next.err = cmp.Or(k.typesErr, errStarting)
+		next.err = cmp.Or(k.typesErr, ErrStarting)
 	default:
 		next.facts = Facts{Cluster: k.cluster, Catalog: k.market.catalog(region, options.Catalog)}
 		if last := k.published.Load().facts.Catalog; reflect.DeepEqual(last, next.facts.Catalog) {

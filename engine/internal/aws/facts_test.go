@@ -303,7 +303,7 @@ func TestFactsNameTheCauseAndTheCure(t *testing.T) {
 			p := test.arrange(t, sim.StartForTest(t, sim.Config{}))
 			run(t, p)
 			var err error
-			eventually(t, "the cause is known", func() bool { _, err = p.Facts(); return !errors.Is(err, errStarting) })
+			eventually(t, "the cause is known", func() bool { _, err = p.Facts(); return !errors.Is(err, ErrStarting) })
 			wantError(t, err, nil, test.want...)
 		})
 	}
@@ -322,7 +322,7 @@ func TestRunRecoversWhenAWSComesBack(t *testing.T) {
 	end := c.Inject(sim.Fault{Action: "*", Effect: sim.Unreachable})
 	p := newProvider(t, Options{})
 	run(t, p)
-	eventually(t, "a cause is known", func() bool { _, err := p.Facts(); return !errors.Is(err, errStarting) })
+	eventually(t, "a cause is known", func() bool { _, err := p.Facts(); return !errors.Is(err, ErrStarting) })
 	end()
 	eventually(t, "the facts are known", hasFacts(p))
 }

@@ -3,6 +3,7 @@ package nodeclass
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"time"
@@ -93,6 +94,10 @@ func (r *reconciler) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.
 	}
 	if err := r.editFinalizer(ctx, class, controllerutil.AddFinalizer); err != nil {
 		return ctrl.Result{}, err
+	}
+	// A start is no fault of the class, and no reason to refuse its pods.
+	if _, err := r.Provider.Facts(); errors.Is(err, aws.ErrStarting) {
+		return ctrl.Result{RequeueAfter: firstRetry}, nil
 	}
 	before := class.DeepCopy()
 	r.resolve(ctx, class)

@@ -213,3 +213,15 @@ func TestShadowModeWritesOnlyTheStatus(t *testing.T) {
 		t.Errorf("finalizers %v, calls %v", f.class.Finalizers, calls)
 	}
 }
+
+func TestAStartLeavesTheStatusAsItWas(t *testing.T) {
+	f := newFixture(t, false)
+	var err error
+	f.Provider, err = aws.New(t.Context(), aws.Options{ClusterName: "test"})
+	f.check(err)
+	if f.look(); len(f.class.Status.Conditions) > 0 {
+		t.Errorf("before AWS has answered, the class has the conditions %v", f.class.Status.Conditions)
+	}
+	f.Provider.ProbeFacts(t.Context())
+	f.wantReady(metav1.ConditionTrue, reasonResolved, "")
+}
