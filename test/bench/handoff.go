@@ -13,7 +13,7 @@ import (
 )
 
 var (
-	timeScale = flag.Float64("time-scale", 2, "how many times faster than life the hand-off's boots, hold and registration deadline run")
+	timeScale = flag.Float64("time-scale", 1, "how many times faster than life the hand-off's boots, hold and registration deadline run")
 	onlyRun   = flag.String("handoff-run", "", `one run of the hand-off's, such as "services 2000, with"`)
 )
 
