@@ -15,7 +15,7 @@ func TestControllerRefusesBadSettingsByName(t *testing.T) {
 		"--batch-max (10s) is less than":   {args: "--batch-idle=1m", variable: "PURLIN_CLUSTER_NAME", value: "c"},
 		"--handoff-hold is -1s":            {args: "--cluster-name=c --handoff-hold=-1s"},
 		`--log-level is "loud"; use debug`: {args: "--cluster-name=c --log-level=loud", variable: "PURLIN_LOG_LEVEL", value: "info"},
-		"unknown flag: --cluster-title":     {args: "--cluster-title=c"},
+		"unknown flag: --cluster-title":    {args: "--cluster-title=c"},
 	} {
 		t.Run(want, func(t *testing.T) {
 			// Should a check let a setting through, the controller finds no cluster to start on.

@@ -221,3 +221,14 @@ func TestConvertPrintsNothingUntilALossIsAccepted(t *testing.T) {
 		t.Errorf("status %d: %s%s", status, stderr, stdout)
 	}
 }
+
+func TestJSONComparesPoliciesOnRequest(t *testing.T) {
+	t.Chdir("../..")
+	for flag, want := range map[string]bool{"": false, "--compare": true} {
+		var stdout, stderr strings.Builder
+		args := strings.Fields("plan -f examples/pools.yaml --policy examples/db-off-spot.rego -o json " + flag)
+		if status := run(t.Context(), args, nil, &stdout, &stderr); status != 0 || strings.Contains(stdout.String(), "withoutPolicies") != want {
+			t.Errorf("%q: status %d\n%s%s", args, status, &stderr, &stdout)
+		}
+	}
+}

@@ -57,6 +57,7 @@ type gatedPlan struct {
 	policies []string
 	spendCap int
 	status   int
+	compare  bool
 	runs     []spent
 }
 
@@ -69,6 +70,7 @@ func planWithPolicies(ctx context.Context, r *report) error {
 	none, five := &gatedPlan{name: "none"}, &gatedPlan{name: "five library policies", policies: fivePolicies, spendCap: 1000}
 	plans := []*gatedPlan{
 		none, five,
+		{name: "five and --compare", policies: fivePolicies, spendCap: 1000, compare: true},
 		{name: "all nine", policies: slices.Concat(fivePolicies, otherPolicies), spendCap: 1000},
 		{name: "five, and the cap is reached", policies: fivePolicies, spendCap: 200, status: 3},
 	}
@@ -98,7 +100,7 @@ func (p *gatedPlan) run(ctx context.Context, dir, workload string) error {
 	if err != nil {
 		return err
 	}
-	args := []string{"plan", "-f", workload, "--catalog", catalogFile, "-o", "json"}
+	args := []string{"plan", "-f", workload, "--catalog", catalogFile, "-o", "json", fmt.Sprint("--compare=", p.compare)}
 	for _, policy := range policies {
 		path := filepath.Join(dir, policy.Name+".json")
 		text, err := json.Marshal(policy)

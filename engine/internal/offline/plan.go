@@ -25,6 +25,8 @@ type PlanOptions struct {
 	SchedulerNames []string
 	// Repack plans a fresh fleet for the pods that run on the input's nodes, as well as for those that do not.
 	Repack bool
+	// Compare makes a second plan, without the policies, to show what they cost.
+	Compare bool
 }
 
 // Plan plans the pods of some manifests.
@@ -58,7 +60,9 @@ func Plan(ctx context.Context, options PlanOptions) (*Report, error) {
 
 	var ungated <-chan planner.Plan
 	if len(policies.Policies()) > 0 {
-		ungated = start(snapshot, request)
+		if options.Compare {
+			ungated = start(snapshot, request)
+		}
 		snapshot.Policies = policies
 	}
 	plan, err := await(ctx, start(snapshot, request))

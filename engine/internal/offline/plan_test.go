@@ -232,8 +232,8 @@ deny contains "no small nodes" if input.offering.vcpu < 4`
 		return object("purlin.dev/v1alpha1", "NodePolicy", "roomy", fmt.Sprintf("spec: {mode: %s, rego: %q}", mode, rego))
 	}
 	for _, report := range []*Report{
-		planOf(t, PlanOptions{Source: Source{Catalog: toy}, Policies: []string{file}}, pod("a", "1", "", "")),
-		onToy(t, policy("Enforce"), pod("a", "1", "", "")),
+		planOf(t, PlanOptions{Compare: true, Source: Source{Catalog: toy}, Policies: []string{file}}, pod("a", "1", "", "")),
+		planOf(t, PlanOptions{Compare: true, Source: Source{Catalog: toy}}, policy("Enforce"), pod("a", "1", "", "")),
 	} {
 		if report.PricePerHour != 0.2 || *report.WithoutPolicies != (Outcome{Nodes: 1, PricePerHour: 0.1}) {
 			t.Errorf("got %v, and %+v without policies", report.PricePerHour, report.WithoutPolicies)

@@ -22,7 +22,7 @@ type Report struct {
 	PricePerHour  float64         `json:"pricePerHour"`
 	// LowerBoundPerHour is a price below which no plan for the same pods can go.
 	LowerBoundPerHour float64 `json:"lowerBoundPerHour"`
-	// Today is set for a repack, and WithoutPolicies when there are policies.
+	// Today is set for a repack, and WithoutPolicies when policies are compared.
 	Today           *Today   `json:"today,omitempty"`
 	WithoutPolicies *Outcome `json:"withoutPolicies,omitempty"`
 	// Notes say what was assumed, borrowed or skipped.
