@@ -172,7 +172,8 @@ type DecisionWorkload struct {
 
 // FunnelStep is one filter of a funnel.
 type FunnelStep struct {
-	// Filter is "pool", "pod constraints", "policy NAME", "capacity" or "fit".
+	// Filter is "pool", "pod constraints", "policy NAME", "earlier policies", "capacity" or "fit".
+	// Earlier policies are those that wrote into the pod, and no longer say the same.
 	Filter string `json:"filter"`
 	// Left counts the offerings that passed this filter and all before it.
 	Left int32 `json:"left"`

@@ -50,3 +50,52 @@ func TestEveryAlternativeKeepsToThePoliciesAndTheCapGoesByPriority(t *testing.T)
 		t.Errorf("refusals are %+v, want the cap's", plan.Unschedulable)
 	}
 }
+
+func TestARefusalNamesThePolicyThatWroteThePodsConstraints(t *testing.T) {
+	set := NewSet(libraryPolicy(t, "gpus-by-namespace"), libraryPolicy(t, "no-spot-for-stateful"))
+	snapshot := planner.Snapshot{Pools: []*planner.Pool{{Name: "general", Offerings: everyOffering()}}, Policies: set}
+	for spec, want := range map[string]string{
+		`nodeSelector: {karpenter.k8s.aws/instance-gpu-count: "1"}`: "gpus-by-namespace",
+		`nodeSelector: {karpenter.sh/capacity-type: spot}`:          "no-spot-for-stateful",
+		`containers: [{resources: {limits: {nvidia.com/gpu: 1}}}]`:  "gpus-by-namespace",
+		`containers: [{resources: {requests: {cpu: 9000}}}]`:        "no type has room",
+	} {
+		pod := decode[corev1.Pod](t, `{metadata: {namespace: shop, labels: {tier: db}}, spec: {`+spec+`}}`)
+		admission, err := set.Admit(pod, nil, NewDomain(everyOffering(), nil))
+		if err != nil {
+			t.Fatal(err)
+		}
+		written := Write(pod, admission)
+		pods := []planner.Pod{{Name: "shop/a", Object: written}, {Name: "shop/b", Object: written}}
+		refusals := planner.Prepare(snapshot).Plan(planner.Request{Pods: pods}).Unschedulable
+		if len(refusals) != 1 || len(refusals[0].Pods) != 2 || !strings.Contains(refusals[0].Message, want) {
+			t.Errorf("with %s, the refusals are %+v; want one that says %q", spec, refusals, want)
+		}
+	}
+}
+
+func TestWrittenConstraintsAreExplainedAsThePolicy(t *testing.T) {
+	set := NewSet(libraryPolicy(t, "no-spot-for-stateful"))
+	plan := func(pod *corev1.Pod, set *Set) planner.Plan {
+		snapshot := planner.Snapshot{Pools: []*planner.Pool{{Name: "general", Offerings: everyOffering()}}, Policies: set}
+		return planner.Prepare(snapshot).Plan(planner.Request{Pods: []planner.Pod{{Name: "shop/db", Object: pod}}})
+	}
+	pod := podIn("shop", "tier=db")
+	admission, err := set.Admit(pod, nil, NewDomain(everyOffering(), nil))
+	if err != nil {
+		t.Fatal(err)
+	}
+	plain, written := plan(pod, set).Groups[0], plan(Write(pod, admission), set).Groups[0]
+	if len(plain.Denials) != 1 || !slices.Equal(written.Denials, plain.Denials) || !slices.Equal(written.Funnel, plain.Funnel) {
+		t.Errorf("with the webhook %+v and %+v, without it %+v and %+v", written.Funnel, written.Denials, plain.Funnel, plain.Denials)
+	}
+
+	// The policy is deleted, and what it wrote stays.
+	if funnel := plan(Write(pod, admission), NewSet()).Groups[0].Funnel; funnel[2] != (planner.Step{Filter: "earlier policies", Left: plain.Funnel[2].Left}) {
+		t.Errorf("without the policy, the funnel is %+v", funnel)
+	}
+	pod.Spec.NodeSelector = map[string]string{"karpenter.sh/capacity-type": "spot"}
+	if refusals := plan(Write(pod, admission), NewSet()).Unschedulable; len(refusals) != 1 || !strings.Contains(refusals[0].Message, "recreate the pod") {
+		t.Errorf("without the policy, the refusals are %+v", refusals)
+	}
+}

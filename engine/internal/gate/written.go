@@ -79,6 +79,9 @@ func Erase(pod *corev1.Pod) *corev1.Pod {
 	return pod
 }
 
+// Unwritten is Erase, for the planner.
+func (*Set) Unwritten(pod *corev1.Pod) *corev1.Pod { return Erase(pod) }
+
 func widen(written []corev1.NodeSelectorTerm, admission *v1alpha1.Admission) (terms []corev1.NodeSelectorTerm) {
 	for _, term := range written {
 		own := without(term.MatchExpressions, admission.NotIn)

@@ -14,9 +14,14 @@ type explainer struct {
 	homes map[*group][]*bin
 	// launchDenials are the advisory objections to each new node.
 	launchDenials map[*bin][]Denial
-	funnels       map[permission]*funnel
+	funnels       map[funnelKey]*funnel
 	census        map[*term]*census
 	members       map[*podSet][]*group
+}
+
+type funnelKey struct {
+	permission
+	own *optionSet
 }
 
 // funnel is the steps that do not depend on a pod's size.
@@ -28,7 +33,7 @@ type funnel struct {
 }
 
 func (s *search) explain(plan *Plan) {
-	e := &explainer{s, map[*group][]*bin{}, map[*bin][]Denial{}, map[permission]*funnel{}, map[*term]*census{}, map[*podSet][]*group{}}
+	e := &explainer{s, map[*group][]*bin{}, map[*bin][]Denial{}, map[funnelKey]*funnel{}, map[*term]*census{}, map[*podSet][]*group{}}
 	for _, g := range s.groups {
 		for _, set := range g.sets {
 			e.members[set] = append(e.members[set], g)
@@ -103,17 +108,26 @@ func (e *explainer) describe(g *group, pods []Pod) Group {
 	return described
 }
 
+// ownSuited returns the options that would suit the group had no policy written into its pods.
+func (e *explainer) ownSuited(g *group) *optionSet {
+	if g.ownReach == g.reach {
+		return g.suited
+	}
+	return e.suited(g, g.ownReach)
+}
+
 func (e *explainer) funnelOf(g *group) *funnel {
-	m, key := e.market, permission{g.suited, g.placement}
+	m, own := e.market, e.ownSuited(g)
+	key := funnelKey{permission{g.suited, g.placement}, own}
 	if e.funnels[key] != nil {
 		return e.funnels[key]
 	}
 	f := &funnel{perRoom: make([]int, len(m.rooms))}
-	left := g.suited.Set
+	left := own.Set
 	f.steps = []Step{{"pool", m.offerings(m.labels.all).Count()}, {"pod constraints", m.offerings(left).Count()}}
 	if g.placement != nil {
 		for _, o := range m.judge(g.placement, left).objections {
-			first := o.options.And(g.suited.Set).Next(0)
+			first := o.options.And(own.Set).Next(0)
 			if first < 0 {
 				continue
 			}
@@ -123,6 +137,10 @@ func (e *explainer) funnelOf(g *group) *funnel {
 				f.steps = append(f.steps, Step{"policy " + o.policy, m.offerings(left).Count()})
 			}
 		}
+	}
+	if !g.suited.Covers(left) {
+		left = left.And(g.suited.Set)
+		f.steps = append(f.steps, Step{"earlier policies", m.offerings(left).Count()})
 	}
 	left = m.offerings(left.And(m.forSale))
 	f.steps = append(f.steps, Step{"capacity", left.Count()})
@@ -164,8 +182,8 @@ func (e *explainer) runnersUp(b *bin) []RunnerUp {
 	var runners []RunnerUp
 	suited := m.ofTier[planned.pool.tier]
 	for _, share := range b.shares {
-		if !share.suited.Covers(suited) {
-			suited = suited.And(share.suited.Set)
+		if own := e.ownSuited(share.group); !own.Covers(suited) {
+			suited = suited.And(own.Set)
 		}
 	}
 	if i := m.cheapest(suited, b.load, 0); i >= 0 && m.options[i].Cost < planned.Cost {

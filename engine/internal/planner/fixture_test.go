@@ -211,6 +211,8 @@ type rules struct {
 	launch func(*Offering, Fleet) bool
 }
 
+func (r rules) Unwritten(pod *corev1.Pod) *corev1.Pod { return pod }
+
 func (r rules) GatesLaunches() bool { return r.launch != nil }
 
 func (r rules) Pod(pod *corev1.Pod, _ corev1.ResourceList, _ map[string]string) PodVerdict {

@@ -7,13 +7,13 @@ import (
 	"purlin.dev/purlin/engine/internal/planner/bitset"
 )
 
-// suited returns the options that the group's own constraints allow.
-func (s *search) suited(g *group) *optionSet {
+// suited returns the options that the group's constraints allow, given one of its reaches.
+func (s *search) suited(g *group, r *reach) *optionSet {
 	m := s.market
-	if m.reachable[g.reach] == nil {
-		m.reachable[g.reach] = m.set(m.labels.selected(g.selectors...).And(s.tolerated(m, g.reach)))
+	if m.reachable[r] == nil {
+		m.reachable[r] = m.set(m.labels.selected(r.selectors...).And(s.tolerated(m, r)))
 	}
-	options := m.reachable[g.reach]
+	options := m.reachable[r]
 	for d, daemon := range s.daemons {
 		if s.clash(g, daemon) != "" {
 			options = m.set(options.Minus(m.running[d]))

@@ -59,7 +59,8 @@ type Group struct {
 
 // Step is one filter of a funnel.
 type Step struct {
-	// Filter is "pool", "pod constraints", "policy NAME", "capacity" or "fit".
+	// Filter is "pool", "pod constraints", "policy NAME", "earlier policies", "capacity" or "fit".
+	// Earlier policies are those that wrote into the pod, and no longer say the same.
 	Filter string
 	// Left counts the offerings that passed this filter and all before it.
 	Left int

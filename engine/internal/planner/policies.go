@@ -9,6 +9,8 @@ type Policies interface {
 	// Launch judges one more node on top of a fleet. It is not asked unless GatesLaunches is true.
 	Launch(node *Offering, reason string, fleet Fleet) []Denial
 	GatesLaunches() bool
+	// Unwritten returns a pod without the constraints that policies wrote into it, or the pod itself if there are none.
+	Unwritten(*corev1.Pod) *corev1.Pod
 }
 
 // PodVerdict is what the policies say about one pod.

@@ -103,7 +103,7 @@ func (e *explainer) whyNoNode(sh *shape) string {
 func (e *explainer) reject(sh *shape, p *pool, r *Refusal) miss {
 	m := e.market
 	options, taint := m.ofPool[p.index], untolerated(p.Taints, sh.tolerations, hardEffects...)
-	for _, selector := range sh.selectors {
+	for _, selector := range sh.ownReach.selectors {
 		before := options
 		options = options.And(m.labels.selected(selector))
 		if other := namesOtherPool(selector, p); other || options.Empty() && !before.Empty() {
@@ -139,7 +139,7 @@ func namesOtherPool(selector nodeSelector, p *pool) bool {
 
 func (e *explainer) requirementsMet(sh *shape, p *pool) int {
 	met := 0
-	for _, selector := range sh.selectors {
+	for _, selector := range sh.ownReach.selectors {
 		for _, r := range slices.Concat(selector.terms...) {
 			if e.market.labels.meeting(r).Meets(e.market.ofPool[p.index]) {
 				met++
@@ -189,6 +189,9 @@ func (e *explainer) rejectFitting(sh *shape, p *pool, options bitset.Set, r *Ref
 			return ReasonPolicyDenied, fmt.Sprintf("every offering that fits is denied; the cheapest, %s, is %s",
 				&m.options[first], describeDenials(sh.placement.Denials(m.labelled(first))))
 		}
+	}
+	if options = options.And(sh.suited.Set); options.Empty() {
+		return ReasonSelector, "every offering that fits is ruled out by what a policy wrote into the pod when it was created; recreate the pod"
 	}
 	if first := &m.options[options.Next(0)]; !options.Meets(m.forSale) {
 		return ReasonUnavailable, fmt.Sprintf("every offering that fits is unavailable; the cheapest, %s: %s", first, e.unavailable(first.Offering))

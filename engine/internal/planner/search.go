@@ -61,7 +61,7 @@ func (p *Planner) newSearch(request Request, occupied map[domain]bool) *search {
 		if g.undealt = g.pods; g.fault.Reason != "" {
 			continue
 		}
-		g.suited = s.suited(g)
+		g.suited = s.suited(g, g.reach)
 		if g.permitted = s.market.permittedOf(g.suited, g.placement); Denied(g.denials) {
 			g.permitted = s.market.set(bitset.New(len(s.market.options)))
 		}

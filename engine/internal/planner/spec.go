@@ -31,8 +31,10 @@ type spec struct {
 	// addresses is how many the pod takes from its node's subnet, where pods do.
 	addresses int
 	*reach
-	ports []hostPort
-	terms []*term
+	// ownReach leaves out what policies wrote into the pod. Only explanations use it, so that they name the policy.
+	ownReach *reach
+	ports    []hostPort
+	terms    []*term
 	// preferences are ordered by falling weight.
 	preferences []preference
 	placement   Placement
@@ -100,6 +102,11 @@ func (p *Planner) compile(object *corev1.Pod, id identity, volumes storage, poli
 
 	var err error
 	s.reach, err = p.reachOf(object, volumes.selectors)
+	if s.ownReach = s.reach; policies != nil && err == nil {
+		if own := policies.Unwritten(object); own != object {
+			s.ownReach, err = p.reachOf(own, volumes.selectors)
+		}
+	}
 	err = cmp.Or(err, p.addTerms(s, object, id, verdict), p.addPreferences(s, object, id))
 	switch {
 	case err != nil:
@@ -126,10 +133,10 @@ func (p *Planner) internSpec(s *spec) *spec {
 }
 
 type specKey struct {
-	reach     *reach
-	placement Placement
-	fault     Rejection
-	rest      string
+	reach, ownReach *reach
+	placement       Placement
+	fault           Rejection
+	rest            string
 }
 
 func (s *spec) key() specKey {
@@ -149,7 +156,7 @@ func (s *spec) key() specKey {
 	for _, denial := range s.denials {
 		rest = fmt.Appendf(rest, "|%v", denial)
 	}
-	return specKey{s.reach, s.placement, s.fault, string(rest)}
+	return specKey{s.reach, s.ownReach, s.placement, s.fault, string(rest)}
 }
 
 func (p *Planner) reachOf(pod *corev1.Pod, volumes []nodeSelector) (*reach, error) {

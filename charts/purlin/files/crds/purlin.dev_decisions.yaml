@@ -610,8 +610,9 @@ spec:
                         description: FunnelStep is one filter of a funnel.
                         properties:
                           filter:
-                            description: Filter is "pool", "pod constraints", "policy
-                              NAME", "capacity" or "fit".
+                            description: |-
+                              Filter is "pool", "pod constraints", "policy NAME", "earlier policies", "capacity" or "fit".
+                              Earlier policies are those that wrote into the pod, and no longer say the same.
                             type: string
                           left:
                             description: Left counts the offerings that passed this
