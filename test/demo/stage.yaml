@@ -49,6 +49,7 @@ spec:
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
         - {key: karpenter.k8s.aws/instance-category, operator: In, values: [c, m]}
         - {key: karpenter.k8s.aws/instance-generation, operator: Gt, values: ["5"]}
+        - {key: topology.kubernetes.io/zone, operator: In, values: [us-east-1a, us-east-1b, us-east-1c]}
 ---
 apiVersion: purlin.dev/v1alpha1
 kind: NodePool
@@ -62,6 +63,7 @@ spec:
       requirements:
         - {key: karpenter.sh/capacity-type, operator: In, values: [on-demand]}
         - {key: karpenter.k8s.aws/instance-family, operator: In, values: [m6i, m7i]}
+        - {key: topology.kubernetes.io/zone, operator: In, values: [us-east-1a, us-east-1b, us-east-1c]}
 ---
 apiVersion: purlin.dev/v1alpha1
 kind: NodePolicy
