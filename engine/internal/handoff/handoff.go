@@ -5,6 +5,7 @@ package handoff
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"maps"
 	"slices"
 	"time"
@@ -13,6 +14,8 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -158,17 +161,25 @@ func (h *Handoff) nominate(ctx context.Context, pod *corev1.Pod, nodeName string
 	if current := pod.Status.NominatedNodeName; current != "" && h.State.Node(current) != nil {
 		return nil
 	}
-	nominated := pod.DeepCopy()
-	nominated.Status.NominatedNodeName = nodeName
-	err := h.Client.Status().Patch(ctx, nominated, client.MergeFromWithOptions(pod, client.MergeFromWithOptimisticLock{}))
-	if !apierrors.IsConflict(err) {
+	// The scheduler rewrites a pending pod's condition whenever a node comes, so a lock on the whole pod would
+	// mostly fail just now. The patch tests this one field, which is absent when it is empty.
+	const field = "/status/nominatedNodeName"
+	var was any
+	if pod.Status.NominatedNodeName != "" {
+		was = pod.Status.NominatedNodeName
+	}
+	patch, err := json.Marshal([]map[string]any{
+		{"op": "test", "path": "/metadata/uid", "value": pod.UID}, {"op": "test", "path": field, "value": was}, {"op": "add", "path": field, "value": nodeName},
+	})
+	if err != nil {
 		return err
 	}
-	// The scheduler rewrites a pending pod's condition whenever a node comes or goes.
-	if latest := h.State.Pod(cluster.PodName(pod)); latest != nil && latest.ResourceVersion != pod.ResourceVersion && h.State.Waiting(latest) {
-		return h.nominate(ctx, latest, nodeName)
+	target := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: pod.Namespace, Name: pod.Name}}
+	// Invalid means that the pod has meanwhile been nominated, bound or replaced.
+	if err := h.Client.Status().Patch(ctx, target, client.RawPatch(types.JSONPatchType, patch)); !apierrors.IsInvalid(err) {
+		return err
 	}
-	return err
+	return nil
 }
 
 func (h *Handoff) open(ctx context.Context, cached *corev1.Node) error {
