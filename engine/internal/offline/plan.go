@@ -1,9 +1,11 @@
 package offline
 
 import (
+	"cmp"
 	"context"
 	"slices"
 
+	"golang.org/x/sync/errgroup"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
 	schedulingv1 "k8s.io/api/scheduling/v1"
@@ -39,12 +41,16 @@ func Plan(ctx context.Context, options PlanOptions) (*Report, error) {
 		return nil, err
 	}
 	defer s.close()
-	policies, err := gate.Load(manifest.All[*v1alpha1.NodePolicy](s.input), options.Policies)
-	if err != nil {
-		return nil, err
-	}
+	// Policies compile while the pools are resolved.
+	var policies *gate.Set
+	var compiling errgroup.Group
+	objects := manifest.All[*v1alpha1.NodePolicy](s.input)
+	compiling.Go(func() (err error) {
+		policies, err = gate.Load(objects, options.Policies)
+		return err
+	})
 	snapshot, pending, err := s.snapshot(ctx, options.SchedulerNames)
-	if err != nil {
+	if err := cmp.Or(compiling.Wait(), err); err != nil {
 		return nil, err
 	}
 	request := planner.Request{Pods: pending, Reason: v1alpha1.ReasonPendingPods}
