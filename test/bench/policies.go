@@ -75,7 +75,7 @@ func planWithPolicies(ctx context.Context, r *report) error {
 		{name: "five, and the cap is reached", policies: fivePolicies, spendCap: 200, status: 3},
 	}
 	// Runs take turns, so that a busy spell slows all alike.
-	for range 7 {
+	for range 31 {
 		for _, plan := range plans {
 			if err := plan.run(ctx, r.dir, workload); err != nil {
 				return err

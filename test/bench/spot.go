@@ -3,6 +3,7 @@ package main
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -67,6 +68,7 @@ func (r *report) edited(workload, from, to string) (string, error) {
 	if !bytes.Contains(data, []byte(from)) {
 		return "", fmt.Errorf("%s has no pool with %s", workload, from)
 	}
-	path := filepath.Join(r.dir, "edited-"+filepath.Base(workload))
-	return path, os.WriteFile(path, bytes.Replace(data, []byte(from), []byte(to), 1), 0o600)
+	data = bytes.Replace(data, []byte(from), []byte(to), 1)
+	path := filepath.Join(r.dir, fmt.Sprintf("%.6x.json", sha256.Sum256(data)))
+	return path, os.WriteFile(path, data, 0o600)
 }
