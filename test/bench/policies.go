@@ -83,7 +83,7 @@ func planWithPolicies(ctx context.Context, r *report) error {
 		}
 	}
 	for _, plan := range plans[1:] {
-		with, without := plan.median(), none.median()
+		with, without := median(plan.runs), median(none.runs)
 		name, ratio := "services 10000, time with "+plan.name, float64(with.wall)/float64(without.wall)
 		note := fmt.Sprintf("%.2f s against %.2f s; CPU %.2f s against %.2f s", with.wall.Seconds(), without.wall.Seconds(), with.cpu.Seconds(), without.cpu.Seconds())
 		if plan == five {
@@ -114,11 +114,6 @@ func (p *gatedPlan) run(ctx context.Context, dir, workload string) error {
 	used, err := measure(ctx, filepath.Join(dir, "plan.json"), "sh", args...)
 	p.runs = append(p.runs, used)
 	return err
-}
-
-func (p *gatedPlan) median() spent {
-	slices.SortFunc(p.runs, func(a, b spent) int { return cmp.Compare(a.wall, b.wall) })
-	return p.runs[len(p.runs)/2]
 }
 
 const (

@@ -19,7 +19,7 @@ func shareParts(pod *corev1.Pod) {
 
 	own, common := pod.Spec, pod.Spec
 	common.NodeName, common.Hostname, common.Volumes = "", "", nil
-	if owner := metav1.GetControllerOfNoCopy(pod); owner != nil && owner.Kind == "DaemonSet" {
+	if ownerKind(pod) == "DaemonSet" {
 		// Its affinity names its node.
 		common.Affinity = nil
 	}

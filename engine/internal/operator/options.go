@@ -38,7 +38,6 @@ type Options struct {
 
 	AWS        AWSOptions
 	Disruption DisruptionOptions
-	Plugins    PluginOptions
 	Policies   PolicyOptions
 
 	// Alongside, if set, runs on every replica once the cache has synced, until its context ends. The reader is the

@@ -7,9 +7,6 @@ import (
 	"purlin.dev/purlin/engine/internal/pluginstore"
 )
 
-// PluginOptions are the settings of plugin loading.
-type PluginOptions struct{}
-
 // setUpPlugins sets o.plugins, on every replica. It runs before the state and the renderer exist.
 func (o *operator) setUpPlugins(context.Context) error {
 	store := pluginstore.New(pluginstore.Options{
