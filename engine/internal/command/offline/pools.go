@@ -14,6 +14,7 @@ import (
 	"purlin.dev/purlin/engine/internal/command/manifest"
 	"purlin.dev/purlin/engine/internal/model/catalog"
 	"purlin.dev/purlin/engine/internal/model/fleet"
+	"purlin.dev/purlin/engine/internal/model/kube"
 	"purlin.dev/purlin/engine/internal/model/launchspec"
 	"purlin.dev/purlin/engine/internal/model/offers"
 	"purlin.dev/purlin/engine/internal/model/scheduling"
@@ -164,10 +165,4 @@ func (s *session) observedCapacity() map[string]corev1.ResourceList {
 }
 
 // few lists the first few names, and counts the rest.
-func few(names []string) string {
-	const most = 3
-	if len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
-}
+func few(names []string) string { return kube.FirstOf(3, names) }

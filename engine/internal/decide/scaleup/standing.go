@@ -4,7 +4,6 @@ import (
 	"fmt"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -86,11 +85,7 @@ func (r *Result) launchFor(f *fleet.Fleet, plan planner.Plan, reason, what strin
 }
 
 func few(names []string) string {
-	const most = 3
-	if names = slices.Compact(slices.Sorted(slices.Values(names))); len(names) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(names[:most], ", "), len(names)-most)
-	}
-	return strings.Join(names, ", ")
+	return kube.FirstOf(3, slices.Compact(slices.Sorted(slices.Values(names))))
 }
 
 // refill finds the buffers' placeholders their room, and makes the round launch nodes for those that have none.
@@ -136,7 +131,7 @@ func (r *Result) refill(f *fleet.Fleet) {
 // afterMoves returns the cluster once the round's pods have their places, and the moves that are under way are done.
 // The room on a move's replacement is then counted, so a buffer whose node is being replaced buys no second one.
 func afterMoves(f *fleet.Fleet, pods planner.Plan) *consolidation.Scenario {
-	scenario := consolidation.NewScenario(f.Snapshot)
+	scenario := consolidation.NewScenario(withoutStoppingPods(f.Snapshot, f.Now))
 	scenario.Apply(f.Deleting, planner.Plan{Existing: pods.Existing})
 	request := planner.Request{NoLaunch: true, Quick: true}
 	for _, pod := range f.Unbound {

@@ -167,10 +167,6 @@ func describe(requirements ...v1alpha1.Requirement) string {
 
 // someOf lists the distinct values, or the first few of them. Shorter values come first, which puts numbers in order.
 func someOf(values []string) string {
-	const most = 6
-	values = slices.Compact(slices.SortedFunc(slices.Values(values), func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }))
-	if len(values) > most {
-		return fmt.Sprintf("%s and %d more", strings.Join(values[:most], ", "), len(values)-most)
-	}
-	return strings.Join(values, ", ")
+	byLength := func(a, b string) int { return cmp.Or(len(a)-len(b), cmp.Compare(a, b)) }
+	return kube.FirstOf(6, slices.Compact(slices.SortedFunc(slices.Values(values), byLength)))
 }
