@@ -67,8 +67,11 @@ type option struct {
 // room is what a machine has left for pods once its DaemonSets are counted. Options with the same machine, DaemonSets
 // and perNode limits share one room.
 type room struct {
-	index          int
-	free, capacity vector
+	index int
+	free  vector
+	// whole is filled by capacity, when first needed.
+	whole     vector
+	resources *resources
 	// daemons is the resources that the DaemonSets take, and addresses is how many of their pods need a subnet address.
 	daemons   vector
 	addresses int
@@ -107,6 +110,14 @@ func (o *option) label(key string) (string, bool) {
 		return value, true
 	}
 	return labelOnceJoined(key)
+}
+
+// capacity returns the machine's whole size.
+func (o *option) capacity() vector {
+	if o.room.whole == nil {
+		o.room.whole = o.room.resources.vector(o.Capacity)
+	}
+	return o.room.whole
 }
 
 // overSize reports whether the type is larger than the pool's perNode.maxVCPUs allows.
@@ -272,27 +283,36 @@ func (p *Planner) measureRooms(inv *inventory) {
 		maxPods, maxVCPUs int64
 		devices           *dra.Node
 	}
-	rooms := map[roomKey]*room{}
+	rooms := make(map[roomKey]*room, min(len(inv.options), 1024))
 	inv.offers = make([]pack.Offer, len(inv.options))
 	for i := range inv.options {
 		o := &inv.options[i]
-		daemons := bitset.Of(len(p.daemons), func(d int) bool { return inv.running[d].Has(i) })
-		key := roomKey{o.Machine, daemons.Key(), o.pool.MaxPodsPerNode, o.pool.MaxVCPUsPerNode, nil}
-		if len(p.devices.dims) > 0 {
-			key.devices = p.predicted(o.pool.Name, o.Machine)
+		if i > 0 && inv.sameRoom(i-1, i) {
+			o.room = inv.options[i-1].room
+		} else {
+			daemons := bitset.Of(len(p.daemons), func(d int) bool { return inv.running[d].Has(i) })
+			key := roomKey{o.Machine, daemons.Key(), o.pool.MaxPodsPerNode, o.pool.MaxVCPUsPerNode, nil}
+			if len(p.devices.dims) > 0 {
+				key.devices = p.predicted(o.pool.Name, o.Machine)
+			}
+			if o.room = rooms[key]; o.room == nil {
+				o.room = p.newRoom(len(inv.rooms), o, daemons, key.devices)
+				rooms[key], inv.rooms = o.room, append(inv.rooms, o.room)
+			}
 		}
-		if rooms[key] == nil {
-			rooms[key] = p.newRoom(len(inv.rooms), o, daemons, key.devices)
-			inv.rooms = append(inv.rooms, rooms[key])
-		}
-		o.room = rooms[key]
 		inv.offers[i] = pack.Offer{Room: o.room.free, Cost: o.Cost}
 	}
 }
 
+// sameRoom reports whether two options are one pool's machine with the same DaemonSets, as in a type's several zones.
+func (inv *inventory) sameRoom(a, b int) bool {
+	x, y := &inv.options[a], &inv.options[b]
+	return x.Machine == y.Machine && x.pool == y.pool && !slices.ContainsFunc(inv.running, func(on bitset.Set) bool { return on.Has(a) != on.Has(b) })
+}
+
 func (p *Planner) newRoom(index int, o *option, daemons bitset.Set, devices *dra.Node) *room {
 	machine := o.Machine
-	r := &room{index: index, free: withDeviceRoom(p.resources.machineRoom(machine), p.devices.dims, devices), capacity: p.resources.vector(machine.Capacity)}
+	r := &room{index: index, free: withDeviceRoom(p.resources.machineRoom(machine), p.devices.dims, devices), resources: p.resources}
 	for d := range daemons.All() {
 		if daemon := p.daemons[d]; daemon.canStartIn(r.free) {
 			r.daemons = r.daemons.add(daemon.need, 1)

@@ -32,7 +32,7 @@ func (p *Planner) usageOf(n *scheduling.Node) usage {
 }
 
 func (o *option) usage() usage {
-	return usage{scheduling.FleetTotals{Nodes: 1, VCPU: o.Type.VCPU, PricePerHour: o.Price}, o.room.capacity}
+	return usage{scheduling.FleetTotals{Nodes: 1, VCPU: o.Type.VCPU, PricePerHour: o.Price}, o.capacity()}
 }
 
 // launchLimits tracks what can forbid a launch: the pools' limits, the subnets' free addresses, the room in capacity
@@ -166,7 +166,7 @@ func (b *launchLimits) largest(n *bin) usage {
 	for _, i := range n.offers {
 		o := &b.options[i]
 		most.VCPU, most.PricePerHour = max(most.VCPU, o.Type.VCPU), max(most.PricePerHour, o.Price)
-		most.capacity = most.capacity.atLeast(o.room.capacity)
+		most.capacity = most.capacity.atLeast(o.capacity())
 	}
 	return most
 }

@@ -81,7 +81,7 @@ func (e *explainer) describeTooLarge(need vector, p *pool, options bitset.Set) s
 		}
 		name := e.resources.names[dim]
 		if name == corev1.ResourceEphemeralStorage {
-			text += fmt.Sprintf("; its ephemeral storage is what kubelet leaves of a %s disk", e.resources.format(dim, o.room.capacity.at(dim)))
+			text += fmt.Sprintf("; its ephemeral storage is what kubelet leaves of a %s disk", e.resources.format(dim, o.capacity().at(dim)))
 		}
 		// A type without disks lacks both resources, and the hint is given once.
 		if name == resourceLocalBytes {

@@ -254,12 +254,15 @@ func (s *machineSet) newMachine(t *catalog.InstanceType, labels map[string]strin
 // offeringList is the offerings of a pool. Pools that allow the same offerings share one list.
 type offeringList struct {
 	offerings []*scheduling.Offering
+	// byCost has the cheapest first, which spares every plan most of the work of sorting them.
+	byCost []*scheduling.Offering
 	// byType holds parts of offerings, which is ordered by type.
 	byType map[string][]*scheduling.Offering
 }
 
 func newOfferingList(offerings []*scheduling.Offering) *offeringList {
-	list := &offeringList{offerings, map[string][]*scheduling.Offering{}}
+	list := &offeringList{offerings, slices.Clone(offerings), map[string][]*scheduling.Offering{}}
+	slices.SortStableFunc(list.byCost, func(a, b *scheduling.Offering) int { return cmp.Compare(a.Cost, b.Cost) })
 	for start, end := 0, 0; start < len(offerings); start = end {
 		for end < len(offerings) && offerings[end].Type == offerings[start].Type {
 			end++

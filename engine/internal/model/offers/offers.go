@@ -156,6 +156,7 @@ func Build(ctx context.Context, in Input) (*Pool, error) {
 		pool.Unshare()
 		pool.list = newOfferingList(pool.Offerings)
 	}
+	pool.Offerings = pool.list.byCost
 	return pool, nil
 }
 

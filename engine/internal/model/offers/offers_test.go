@@ -64,7 +64,7 @@ func TestOfferingsFollowRequirementsAndPrices(t *testing.T) {
 	}
 
 	in.Catalog.Type("toy1.medium").Prices["spot"] = 0.07
-	if got, want := names(build(t, in)), "small/b/on-demand/0.1 medium/b/on-demand/0.2 medium/b/spot/0.07"; got != want {
+	if got, want := names(build(t, in)), "medium/b/spot/0.07 small/b/on-demand/0.1 medium/b/on-demand/0.2"; got != want {
 		t.Errorf("with one spot price: got %s, want %s", got, want)
 	}
 

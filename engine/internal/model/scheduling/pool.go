@@ -48,7 +48,7 @@ type Pool struct {
 	// Catalog is the one that the offerings come from, so that a refusal can say what it lacks. It may be nil.
 	Catalog *catalog.Catalog
 
-	// Offerings are those that the pool's requirements allow. Other pools may share them, and they then lack the pool's
+	// Offerings are those that the pool's requirements allow, in no fixed order. Other pools may share them, and they then lack the pool's
 	// name and Labels. Own adds both.
 	Offerings []*Offering
 	// Labels are on every node of the pool, and override those of its offerings. Share sets them.
