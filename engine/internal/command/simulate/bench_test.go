@@ -99,10 +99,11 @@ func (f *fixture) loseHalf(random *rand.Rand) (rest []*pod) {
 	return rest
 }
 
-// settle runs until half an hour passes without a launch or an eviction, and returns how long the work took.
+// settle runs until an hour passes without a launch or an eviction, and returns how long the work took. A small saving
+// may take most of that hour to pay for its evictions.
 func (f *fixture) settle(each ...func()) time.Duration {
 	start, last := f.now, f.now
-	for moves := 0; f.now.Sub(last) < 30*time.Minute; {
+	for moves := 0; f.now.Sub(last) < time.Hour; {
 		f.want(f.now.Sub(start) < 24*time.Hour, "the fleet never comes to rest")
 		f.run(time.Minute, each...)
 		if len(f.evicted)+len(f.launches()) != moves {

@@ -43,13 +43,15 @@ type Candidate struct {
 	Hurdle float64
 	// OutageHurdle is what a move must save per hour to be worth taking down the workloads whose only replica is here.
 	OutageHurdle float64
+	// SavingHours is how long the saving from its removal is expected to last. That grows as time passes.
+	SavingHours float64
 	// EvictionHurdle is what a move must save per hour to pay for this node's evictions while the saving lasts.
 	EvictionHurdle float64
 	// Overlap is the time for which a replacement runs beside this node, as a share of the time that the saving lasts.
 	Overlap float64
 	// Held candidates are appraised, for the saving forgone, and never moved.
 	Held bool
-	// Recent is an earlier appraisal that is still good enough for a node that cannot move now. It may be nil.
+	// Recent is an earlier appraisal that is still good enough for a node that is far from moving. It may be nil.
 	Recent *Appraisal
 	// Exclusive candidates go one at a time.
 	Exclusive bool
@@ -63,12 +65,12 @@ type Candidate struct {
 func (c *Candidate) Weigh(now time.Time) {
 	c.Weight, c.cpu, c.memory = 0, 0, 0
 	for _, movable := range c.Movable {
-		pod, requests := movable.Object, kube.Requests(movable.Object)
-		c.cpu += requests.Cpu().AsApproximateFloat64()
-		c.memory += requests.Memory().AsApproximateFloat64()
+		pod := movable.Object
+		cores, bytes := kube.CoresAndBytes(pod)
+		c.cpu, c.memory = c.cpu+cores, c.memory+bytes
 
 		age := min(max(now.Sub(pod.CreationTimestamp.Time).Hours()/24, 0), 1)
-		weight := (0.1 + kube.Size(requests)) * (1 + age) * importance(float64(ptr.Deref(pod.Spec.Priority, 0)))
+		weight := (0.1 + kube.Size(pod)) * (1 + age) * importance(float64(ptr.Deref(pod.Spec.Priority, 0)))
 		if text, ok := pod.Annotations[corev1.PodDeletionCost]; ok {
 			deletionCost, _ := strconv.ParseInt(text, 10, 32)
 			weight *= importance(float64(deletionCost))
@@ -130,9 +132,24 @@ func (m *Move) merit() float64 { return (m.cost() - m.Plan.Cost) / m.Weight() }
 
 // ceiling is the most that the replacements may cost.
 func (m *Move) ceiling() float64 {
-	overlap := m.sum(func(c *Candidate) float64 { return c.Overlap * c.Cost }) / max(m.cost()+m.Plan.Freed.Cost, rounding)
-	patient := (m.cost() - m.sum(func(c *Candidate) float64 { return c.EvictionHurdle })) / (1 + overlap)
+	patient := (m.cost() - m.evictionHurdle()) / (1 + m.mean(func(c *Candidate) float64 { return c.Overlap }))
 	return min(m.lastingCeiling(), patient+rounding)
+}
+
+func (m *Move) evictionHurdle() float64 {
+	return m.sum(func(c *Candidate) float64 { return c.EvictionHurdle })
+}
+
+// mean weighs each source by its cost.
+func (m *Move) mean(of func(*Candidate) float64) float64 {
+	return m.sum(func(c *Candidate) float64 { return of(c) * c.Cost }) / max(m.cost()+m.Plan.Freed.Cost, rounding)
+}
+
+// dueIn estimates how much longer its room must stay idle before a move that saves so much per hour is worth making.
+func (m *Move) dueIn(saving float64) time.Duration {
+	needed := m.evictionHurdle() + m.mean(func(c *Candidate) float64 { return c.Overlap })*max(m.cost()-saving, 0)
+	hours := m.mean(func(c *Candidate) float64 { return c.SavingHours }) * (needed/max(saving, rounding) - 1)
+	return max(time.Duration(min(hours, 24)*float64(time.Hour)), time.Second)
 }
 
 // lastingCeiling is the most that the replacements may cost if the saving lasts for ever.

@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"slices"
 	"strings"
+	"time"
 
 	"purlin.dev/purlin/engine/internal/decide/planner"
 )
@@ -69,14 +70,27 @@ type Result struct {
 	Appraisals map[string]Appraisal
 	// PassEnded is true if the search reached the last trial.
 	PassEnded bool
+	// FirstDue estimates how soon patience will allow a move that it now holds back. It is zero if it holds none back.
+	FirstDue time.Duration
+}
+
+// noteDue takes one move's appraisal into FirstDue.
+func (r *Result) noteDue(move *Move, appraisal Appraisal) {
+	if appraisal.Reason != ReasonPatience || slices.ContainsFunc(move.Sources, func(c *Candidate) bool { return c.Held }) {
+		return
+	}
+	if wait := move.dueIn(appraisal.Saving); r.FirstDue == 0 || wait < r.FirstDue {
+		r.FirstDue = wait
+	}
 }
 
 // Search returns the moves to make now.
 func Search(p Problem) Result {
 	result := Result{Appraisals: map[string]Appraisal{}}
 	for _, c := range p.Candidates {
-		if c.Recent != nil && p.cannotMove(c) {
+		if p.trustsRecent(c) {
 			result.Appraisals[c.Name] = *c.Recent
+			result.noteDue(&Move{Sources: []*Candidate{c}}, *c.Recent)
 		}
 	}
 	var worthwhile []*Move
@@ -86,6 +100,7 @@ func Search(p Problem) Result {
 			appraisal, rejected := p.Pass.rejected[move.key()]
 			if !rejected {
 				appraisal = p.keepingMinimums(move, move.appraise(p.Scenario, true))
+				result.noteDue(move, appraisal)
 			}
 			if len(move.Sources) == 1 {
 				result.Appraisals[move.Sources[0].Name] = appraisal

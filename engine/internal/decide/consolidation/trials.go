@@ -44,8 +44,10 @@ func (p *Problem) trials() [][]*Candidate {
 			}
 			continue
 		}
-		all = append(all, trial{[]*Candidate{c}, movable})
-		movable++
+		if !p.trustsRecent(c) {
+			all = append(all, trial{[]*Candidate{c}, movable})
+			movable++
+		}
 		for _, scope := range []string{"", c.Pool, c.Pool + " " + c.Labels[corev1.LabelTopologyZone]} {
 			scopes[scope] = append(scopes[scope], c)
 		}
@@ -85,11 +87,19 @@ func (p *Problem) cannotMove(c *Candidate) bool {
 	return c.Held || p.Allowed[c.Pool] < 1 || c.EvictionHurdle > c.Cost
 }
 
+// nearlyDue is how many times its last known saving a node's evictions may ask for, and the node still be tried again.
+const nearlyDue = 1.25
+
+// trustsRecent reports whether a node's earlier appraisal stands in for trying it alone.
+func (p *Problem) trustsRecent(c *Candidate) bool {
+	return c.Recent != nil && (p.cannotMove(c) || c.Recent.Reason != "" && c.EvictionHurdle > nearlyDue*c.Recent.Saving)
+}
+
 // mayPay reports whether repacking some nodes together might save what their patience asks for. They may save more than
 // their waste by filling other nodes' room, but the trials of single nodes find that.
 func mayPay(group []*Candidate, waste map[*Candidate]float64) bool {
 	move := Move{Sources: group}
-	patient := move.sum(func(c *Candidate) float64 { return c.EvictionHurdle }) > 0
+	patient := move.evictionHurdle() > 0
 	return !patient || move.sum(func(c *Candidate) float64 { return c.Cost - waste[c] }) <= move.ceiling()
 }
 

@@ -202,23 +202,22 @@ func (w *World) PacedWorkload(node *fleet.Node, pod *corev1.Pod) *kube.Workload 
 
 // workloadBlocker keeps a move from starting while one of the node's workloads has no replica to spare. Its drain would
 // only wait, with the node closed and its replacement on the bill.
-func (w *World) workloadBlocker(node *fleet.Node, reason string) *Blocker {
-	if _, bounded := w.GracePeriod(node, reason); bounded {
+func (d *decider) workloadBlocker(node *fleet.Node, reason string) *Blocker {
+	if _, bounded := d.GracePeriod(node, reason); bounded {
 		return nil
 	}
-	checked := map[*kube.Workload]bool{nil: true}
 	for _, pod := range node.Pods {
 		if !kube.Movable(pod.Object) || !kube.Ready(pod.Object) {
 			continue
 		}
-		workload := w.PacedWorkload(node, pod.Object)
-		if checked[workload] {
+		workload := d.PacedWorkload(node, pod.Object)
+		if d.canSpare[workload] {
 			continue
 		}
-		checked[workload] = true
-		if why := w.pacer.Refusal(workload, pod.Object, w.Now); why != "" {
+		if why := d.pacer.Refusal(workload, pod.Object, d.Now); why != "" {
 			return &Blocker{Reason: BlockedWorkload, Object: workload.Namespace + "/" + workload.Name, Pod: pod.Name, Message: why}
 		}
+		d.canSpare[workload] = true
 	}
 	return nil
 }

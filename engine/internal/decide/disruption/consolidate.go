@@ -32,7 +32,7 @@ func (d *decider) consolidate() {
 		return
 	}
 	d.closeKeptForSwings()
-	problem := consolidation.Problem{Scenario: d.scenario, Allowed: map[string]int{}, Busy: map[string]bool{}, Admit: d.admit, Pass: &d.memory.pass}
+	problem := consolidation.Problem{Scenario: d.scenario(), Allowed: map[string]int{}, Busy: map[string]bool{}, Admit: d.admit, Pass: &d.memory.pass}
 	held := map[string]*Blocker{}
 	problem.AboveMinimum = map[string]int{}
 	for _, p := range d.pools {
@@ -49,8 +49,8 @@ func (d *decider) consolidate() {
 		return
 	}
 	d.memory.beginSearch(d.digest(problem, held))
-	if d.Now.Before(d.memory.skipSearchUntil) {
-		d.lookAgainAt(d.memory.skipSearchUntil)
+	if next := d.memory.lull.orDue(d.memory.skipSearchUntil); d.Now.Before(next) {
+		d.lookAgainAt(next)
 		return
 	}
 	d.weigh(problem.Candidates)
@@ -61,7 +61,8 @@ func (d *decider) consolidate() {
 	if !d.Shadow {
 		d.memory.noteEvictions(result.Moves, d.Now)
 	}
-	d.memory.lull.note(len(result.Moves) > 0, d.idlePrice(), d.Now)
+	d.noteSearch(result)
+	d.lookAgainAt(d.memory.lull.orDue(d.result.Next))
 	if !d.Now.Before(d.memory.skipSearchUntil) {
 		d.lookAgainAt(d.Now.Add(d.Interval))
 	}
@@ -156,7 +157,8 @@ func (d *decider) weigh(candidates []*consolidation.Candidate) {
 		candidate.Weigh(d.Now)
 		candidate.Hurdle = hurdles[candidate.Pool]
 		patience, hours := patienceOf(d.poolByName[candidate.Pool].settings), savingHours(candidate.Name)
-		candidate.EvictionHurdle = evictionPrices[candidate.Pool] * float64(len(candidate.Movable)) / hours
+		candidate.SavingHours = hours
+		candidate.EvictionHurdle = evictionPrices[candidate.Pool] * float64(evictionsOf(candidate)) / hours
 		candidate.Overlap = patience.overlap.Hours() / hours
 		perOutage := ptr.Deref(d.poolByName[candidate.Pool].settings.SingleReplicaMinSavingPerHour, defaultSingleReplicaMinSaving)
 		for _, pod := range candidate.Movable {
@@ -195,20 +197,20 @@ func (d *decider) letJobsFinish(candidates []*consolidation.Candidate, held map[
 		}
 		return cmp.Compare(rank(a), rank(b))
 	})
-	limit := d.scenario.Work() + emptyingWork
+	limit := d.scenario().Work() + emptyingWork
 	for _, candidate := range candidates {
-		if d.scenario.Work() > limit {
+		if d.scenario().Work() > limit {
 			return
 		}
 		node, why := d.Node(candidate.Name), *held[candidate.Name]
 		if appraised := d.result.Blockers[node.Name]; appraised != nil {
 			why.Saving = appraised.Saving
 		}
-		if !d.scenario.Awaits(node.Name) {
+		if !d.scenario().Awaits(node.Name) {
 			without := []string{node.Name}
-			plan := d.scenario.Plan(planner.Request{Pods: candidate.Movable, Without: without, NoLaunch: true, Quick: true})
+			plan := d.scenario().Plan(planner.Request{Pods: candidate.Movable, Without: without, NoLaunch: true, Quick: true})
 			if len(plan.Unschedulable) == 0 {
-				d.scenario.Apply(without, plan)
+				d.scenario().Apply(without, plan)
 				why.Saving = node.Price - plan.Freed.Price
 			}
 			if len(plan.Unschedulable) == 0 || why.Saving > 0 && len(d.ToEvict(node)) == 0 {
@@ -225,6 +227,7 @@ func (d *decider) digest(problem consolidation.Problem, held map[string]*Blocker
 		name   string
 		closed bool
 		pods   uint64
+		count  int
 	}
 	type poolState struct {
 		resolution *fleet.Pool
@@ -234,7 +237,7 @@ func (d *decider) digest(problem consolidation.Problem, held map[string]*Blocker
 	var h maphash.Hash
 	h.SetSeed(seed)
 	for _, node := range d.Nodes {
-		maphash.WriteComparable(&h, nodeState{node.Name, node.Unschedulable, d.memory.nodes[node.Name].pods})
+		maphash.WriteComparable(&h, nodeState{node.Name, node.Unschedulable, d.memory.nodes[node.Name].pods, len(node.Pods)})
 	}
 	for _, c := range problem.Candidates {
 		maphash.WriteComparable(&h, [2]string{c.Name, ptr.Deref(held[c.Name], Blocker{}).Message})

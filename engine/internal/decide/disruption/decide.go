@@ -11,6 +11,7 @@ import (
 	"purlin.dev/purlin/engine/internal/decide/planner"
 	"purlin.dev/purlin/engine/internal/model/drift"
 	"purlin.dev/purlin/engine/internal/model/fleet"
+	"purlin.dev/purlin/engine/internal/model/kube"
 	"purlin.dev/purlin/engine/internal/model/ledger"
 	"purlin.dev/purlin/engine/internal/model/scheduling"
 )
@@ -42,8 +43,9 @@ type Result struct {
 // decider is one search under way.
 type decider struct {
 	*World
-	result   Result
-	scenario *consolidation.Scenario
+	result Result
+	// planned is what scenario returns. It is nil until that is first called.
+	planned *consolidation.Scenario
 	// ledger counts every node, the moves' sources included, since those run beside their replacements for a while.
 	ledger *ledger.Ledger
 	// taken holds the sources of this search's moves.
@@ -54,6 +56,8 @@ type decider struct {
 	atLimitUsed map[string]bool
 	// poolBlockers remembers poolBlocker's answers, by pool and reason.
 	poolBlockers map[[2]string]*Blocker
+	// canSpare holds the workloads that were found to have a Ready replica to spare.
+	canSpare map[*kube.Workload]bool
 	// halts says, by pool, why no pods may be moved to new nodes.
 	halts map[string]*Blocker
 	// spare holds the buffers' placeholders, by the node that has their room.
@@ -64,17 +68,14 @@ type decider struct {
 // or expired, and last those that cost too much.
 func Decide(w *World) Result {
 	w.memory.searches++
-	inMove := func(node *fleet.Node) bool { return node.Move() != nil }
-	settled := w.Scenario(inMove)
 	d := &decider{
-		spare: placeSpare(settled, w.Spare),
 		World: w, result: Result{Blockers: map[string]*Blocker{}, Next: w.Now.Add(lookAgainAfter)},
 		ledger: w.Ledger(func(*fleet.Node) bool { return true }),
 		taken:  map[string]bool{}, atLimitUsed: map[string]bool{}, poolBlockers: map[[2]string]*Blocker{}, halts: map[string]*Blocker{},
-		scenario: settled.Closing(func(n *scheduling.Node) bool {
-			node := w.Node(n.Name)
-			return n.Booting || w.Reserved(node) || w.Shifted(node)
-		}),
+		canSpare: map[*kube.Workload]bool{nil: true},
+	}
+	if len(w.Spare) > 0 {
+		d.spare = placeSpare(w.afterMoves(), w.Spare)
 	}
 	for _, p := range w.pools {
 		d.halts[p.name] = w.halt(p)
@@ -91,9 +92,28 @@ func Decide(w *World) Result {
 	}
 	// A node that has to go may use a buffer's room, which is then refilled. A saving may not.
 	d.retire()
-	d.scenario.Hold(d.spare)
+	if len(d.spare) > 0 {
+		d.scenario().Hold(d.spare)
+	}
 	d.consolidate()
 	return d.result
+}
+
+// afterMoves returns the cluster as it will be once the moves that are under way are done.
+func (w *World) afterMoves() *consolidation.Scenario {
+	return w.Scenario(func(node *fleet.Node) bool { return node.Move() != nil })
+}
+
+// scenario returns the cluster that new moves are planned on, with this search's moves so far. It is made when first
+// needed, since most searches look at no move at all.
+func (d *decider) scenario() *consolidation.Scenario {
+	if d.planned == nil {
+		d.planned = d.afterMoves().Closing(func(n *scheduling.Node) bool {
+			node := d.Node(n.Name)
+			return n.Booting || d.Reserved(node) || d.Shifted(node)
+		})
+	}
+	return d.planned
 }
 
 // lookAgainAt asks for a search at a time when a node may become free to go.
@@ -105,7 +125,7 @@ func (d *decider) lookAgainAt(at time.Time) {
 
 // free reports whether a node is in service, and no move or waiting pod counts on it.
 func (d *decider) free(node *fleet.Node) bool {
-	return node.InService() && !d.taken[node.Name] && node.Awaited == 0 && !d.scenario.Awaits(node.Name) && !d.Reserved(node)
+	return node.InService() && !d.taken[node.Name] && node.Awaited == 0 && !d.scenario().Awaits(node.Name) && !d.Reserved(node)
 }
 
 func (d *decider) take(m *Move) {
@@ -187,7 +207,7 @@ func (d *decider) removeEmpty(p *pool) {
 		}
 		why, steady := d.notConsolidatable(p, node)
 		if why == nil {
-			why = d.keptForSwing(p, node)
+			why = cmp.Or(d.keptForSwing(p, node), d.keptUnused(p, node))
 		}
 		// A replacement that its move never used goes whatever the pool says of consolidation.
 		unused := d.Replacing(node) != nil && d.Now.Sub(d.memory.nodes[node.Name].changed) >= d.Interval
@@ -219,6 +239,6 @@ func (d *decider) removeEmpty(p *pool) {
 	}
 	if len(names) > 0 {
 		d.take(together)
-		d.scenario.Apply(names, planner.Plan{})
+		d.scenario().Apply(names, planner.Plan{})
 	}
 }

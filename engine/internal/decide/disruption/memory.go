@@ -48,12 +48,14 @@ type nodeMemory struct {
 	// pods is a digest of the node's movable pods, which have been the same since changed.
 	pods    uint64
 	changed time.Time
+	// idle was worked out when the node had allPods pods, of any kind.
 	idle    idleRoom
+	allPods int
+	// used is false of a node that was seen booting, and has had no movable pod since.
+	used bool
 	// forSwings is true if the node was launched while its pool was swinging.
 	forSwings bool
-	// appraisal is what consolidation last made of the node with these pods. It may be nil.
-	appraisal   *consolidation.Appraisal
-	appraisedAt time.Time
+	appraised appraised
 }
 
 // SearchAgain makes the next search run even if nothing has changed.
@@ -74,11 +76,16 @@ func (m *Memory) update(nodes []*fleet.Node, now time.Time) {
 		seen := known[node.Name]
 		forSwings := m.noteSwing(node, seen == nil, now)
 		if seen == nil {
-			seen = &nodeMemory{firstSeen: now, pods: pods, changed: now, idle: idleRoom{}.after(node, now), forSwings: forSwings}
+			seen = &nodeMemory{firstSeen: now, pods: pods, changed: now, idle: idleRoom{}.after(node, now), allPods: len(node.Pods), used: !node.Booting, forSwings: forSwings}
+		}
+		// A pod that is stopping is no longer movable, but holds its room until it is gone.
+		if seen.pods != pods || seen.allPods != len(node.Pods) {
+			seen.idle, seen.allPods = seen.idle.after(node, now), len(node.Pods)
 		}
 		if seen.pods != pods {
-			seen.pods, seen.changed, seen.idle, seen.appraisal = pods, now, seen.idle.after(node, now), nil
+			seen.pods, seen.changed = pods, now
 		}
+		seen.used = seen.used || !node.Empty()
 		m.nodes[node.Name] = seen
 	}
 }

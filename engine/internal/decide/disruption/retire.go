@@ -65,7 +65,7 @@ func (d *decider) retire() {
 		return
 	}
 	// A pod that was planned on to a node that is due would have to move twice.
-	upToDate := d.scenario.Closing(func(n *scheduling.Node) bool { return len(due[n.Name]) > 0 })
+	upToDate := d.scenario().Closing(func(n *scheduling.Node) bool { return len(due[n.Name]) > 0 })
 	for _, p := range d.pools {
 		queue := slices.DeleteFunc(slices.Clone(p.nodes), func(node *fleet.Node) bool { return len(due[node.Name]) == 0 || !d.free(node) })
 		limit := upToDate.Work() + workPerPool
@@ -172,7 +172,7 @@ func (d *decider) replace(p *pool, node *fleet.Node, reason string, upToDate *co
 	}
 	d.reserve(&m.Plan)
 	upToDate.Apply(without, m.Plan)
-	d.scenario.Apply(without, m.Plan)
+	d.scenario().Apply(without, m.Plan)
 	d.take(m)
 	return nil
 }
@@ -187,7 +187,7 @@ func (d *decider) replaceInFullReservation(p *pool, m *Move, plan planner.Plan, 
 	}
 	m.Plan, m.DeleteFirst, d.atLimitUsed[p.name] = plan, true, true
 	upToDate.Apply([]string{source.Name}, plan)
-	d.scenario.Apply([]string{source.Name}, plan)
+	d.scenario().Apply([]string{source.Name}, plan)
 	d.take(m)
 	return nil
 }

@@ -76,7 +76,7 @@ func (w *World) surplus(p *pool) (found []ForcedRemoval) {
 		inZone[node.Zone()]++
 		reluctance[node] = w.reluctance(node)
 		for _, pod := range node.Movable() {
-			size[node] += 0.1 + kube.Size(kube.Requests(pod.Object))
+			size[node] += 0.1 + kube.Size(pod.Object)
 		}
 	}
 	for int64(len(nodes)) > replicas {

@@ -80,6 +80,6 @@ func (d *decider) closeKeptForSwings() {
 		}
 	}
 	if len(kept) > 0 {
-		d.scenario = d.scenario.Closing(func(node *scheduling.Node) bool { return kept[node.Name] })
+		d.planned = d.scenario().Closing(func(node *scheduling.Node) bool { return kept[node.Name] })
 	}
 }

@@ -173,7 +173,7 @@ func (w *World) inEvictionOrder(node *fleet.Node, pods []scheduling.Pod) []sched
 	list := make([]ranked, len(pods))
 	earlier := map[*kube.Workload]int{}
 	for i, pod := range pods {
-		list[i] = ranked{Pod: pod, size: kube.Size(kube.Requests(pod.Object))}
+		list[i] = ranked{Pod: pod, size: kube.Size(pod.Object)}
 		if workload := w.PacedWorkload(node, pod.Object); workload != nil && kube.Ready(pod.Object) {
 			list[i].wave = earlier[workload] / drain.MayBeDown(workload.MaxUnavailable, workload.Replicas)
 			earlier[workload]++

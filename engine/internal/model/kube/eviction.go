@@ -58,8 +58,9 @@ func Returned(pod *corev1.Pod, closed time.Time) bool {
 func Critical(pod *corev1.Pod) bool { return ptr.Deref(pod.Spec.Priority, 0) >= criticalPriority }
 
 // Size is a pod's requests as one number, in which a core weighs as much as 4 GiB.
-func Size(requests corev1.ResourceList) float64 {
-	return requests.Cpu().AsApproximateFloat64() + requests.Memory().AsApproximateFloat64()/(4<<30)
+func Size(pod *corev1.Pod) float64 {
+	cores, bytes := CoresAndBytes(pod)
+	return cores + bytes/(4<<30)
 }
 
 // SortLargestFirst puts pods in the order of eviction. kube-scheduler places successors in the order of their
@@ -67,7 +68,7 @@ func Size(requests corev1.ResourceList) float64 {
 func SortLargestFirst(pods []*corev1.Pod) {
 	sizes := make(map[*corev1.Pod]float64, len(pods))
 	for _, pod := range pods {
-		sizes[pod] = Size(Requests(pod))
+		sizes[pod] = Size(pod)
 	}
 	slices.SortFunc(pods, func(a, b *corev1.Pod) int {
 		return cmp.Or(cmp.Compare(sizes[b], sizes[a]), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))

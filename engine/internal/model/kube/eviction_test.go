@@ -35,12 +35,18 @@ func TestPDBsForetellTheEvictionAPI(t *testing.T) {
 		copies  int
 		refused bool
 	}{
-		"none allowed":                  {refused: true},
-		"one allowed":                   {pdb: func(p *pdb) { p.Status.DisruptionsAllowed = 1 }},
-		"a status that is out of date":  {pdb: func(p *pdb) { p.Status.DisruptionsAllowed, p.Generation = 1, 2 }, refused: true},
-		"two that both allow":           {pdb: func(p *pdb) { p.Status.DisruptionsAllowed = 1 }, copies: 1, refused: true},
-		"another namespace":             {pdb: func(p *pdb) { p.Namespace = "other" }},
-		"no selector matches nothing":   {pdb: func(p *pdb) { p.Spec.Selector = nil }},
+		"none allowed":                 {refused: true},
+		"one allowed":                  {pdb: func(p *pdb) { p.Status.DisruptionsAllowed = 1 }},
+		"a status that is out of date": {pdb: func(p *pdb) { p.Status.DisruptionsAllowed, p.Generation = 1, 2 }, refused: true},
+		"two that both allow":          {pdb: func(p *pdb) { p.Status.DisruptionsAllowed = 1 }, copies: 1, refused: true},
+		"another namespace":            {pdb: func(p *pdb) { p.Namespace = "other" }},
+		"no selector matches nothing":  {pdb: func(p *pdb) { p.Spec.Selector = nil }},
+		"a label that the pod lacks":   {pdb: func(p *pdb) { p.Spec.Selector.MatchLabels = map[string]string{"tier": "front"} }},
+		"a label that it has": {refused: true, pod: func(p *corev1.Pod) { p.Labels = map[string]string{"app": "web", "tier": "front"} },
+			pdb: func(p *pdb) { p.Spec.Selector.MatchLabels = map[string]string{"app": "web", "tier": "front"} }},
+		"an expression alone": {refused: true, pdb: func(p *pdb) {
+			p.Spec.Selector = &metav1.LabelSelector{MatchExpressions: []metav1.LabelSelectorRequirement{{Key: "tier", Operator: metav1.LabelSelectorOpDoesNotExist}}}
+		}},
 		"a pod that has not started":    {pod: func(p *corev1.Pod) { p.Status.Phase = corev1.PodPending }},
 		"an unready pod, budget met":    {pod: unready},
 		"an unready pod, budget broken": {pod: unready, pdb: func(p *pdb) { p.Status.CurrentHealthy = 1 }, refused: true},

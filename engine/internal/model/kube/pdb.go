@@ -2,6 +2,9 @@ package kube
 
 import (
 	"fmt"
+	"slices"
+	"strings"
+	"sync"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -12,24 +15,60 @@ import (
 
 // PDBs predicts the Eviction API's answers from a cluster's PodDisruptionBudgets. The zero value allows everything.
 type PDBs struct {
-	byNamespace map[string][]selecting
+	// byLabel files each PDB under one label that its pods must have, so that a pod is not compared with every PDB.
+	// One with no matchLabels is filed under its namespace alone.
+	byLabel func() map[namespacedLabel][]selecting
 }
+
+type namespacedLabel struct{ namespace, key, value string }
 
 type selecting struct {
 	*policyv1.PodDisruptionBudget
 	selector labels.Selector
 }
 
-// IndexPDBs indexes PodDisruptionBudgets by namespace.
+// IndexPDBs indexes PodDisruptionBudgets. The work is left until the first question.
 func IndexPDBs(list []*policyv1.PodDisruptionBudget) PDBs {
-	index := PDBs{byNamespace: map[string][]selecting{}}
-	for i := range list {
-		// The API server, too, takes a selector that does not parse as matching nothing.
-		if selector, err := metav1.LabelSelectorAsSelector(list[i].Spec.Selector); err == nil {
-			index.byNamespace[list[i].Namespace] = append(index.byNamespace[list[i].Namespace], selecting{list[i], selector})
+	return PDBs{sync.OnceValue(func() map[namespacedLabel][]selecting {
+		index := map[namespacedLabel][]selecting{}
+		for _, pdb := range list {
+			// The API server, too, takes a selector that does not parse as matching nothing.
+			selector, err := metav1.LabelSelectorAsSelector(pdb.Spec.Selector)
+			if err != nil || pdb.Spec.Selector == nil {
+				continue
+			}
+			// Of its labels, it takes the one that has the fewest PDBs so far.
+			place := namespacedLabel{namespace: pdb.Namespace}
+			for key, value := range pdb.Spec.Selector.MatchLabels {
+				if label := (namespacedLabel{pdb.Namespace, key, value}); place.key == "" || len(index[label]) < len(index[place]) {
+					place = label
+				}
+			}
+			index[place] = append(index[place], selecting{pdb, selector})
+		}
+		return index
+	})}
+}
+
+// selecting returns the PDBs that select a pod, in order of name.
+func (p PDBs) selecting(pod *corev1.Pod) (found []*policyv1.PodDisruptionBudget) {
+	if p.byLabel == nil {
+		return nil
+	}
+	index := p.byLabel()
+	look := func(key, value string) {
+		for _, candidate := range index[namespacedLabel{pod.Namespace, key, value}] {
+			if candidate.selector.Matches(labels.Set(pod.Labels)) {
+				found = append(found, candidate.PodDisruptionBudget)
+			}
 		}
 	}
-	return index
+	look("", "")
+	for key, value := range pod.Labels {
+		look(key, value)
+	}
+	slices.SortFunc(found, func(a, b *policyv1.PodDisruptionBudget) int { return strings.Compare(a.Name, b.Name) })
+	return found
 }
 
 // Refusal returns the PDB, as namespace/name, that forbids evicting a pod just now, and why. Both are "" when none does.
@@ -37,22 +76,15 @@ func (p PDBs) Refusal(pod *corev1.Pod) (pdb, why string) {
 	if !Movable(pod) || pod.Status.Phase == corev1.PodPending {
 		return "", ""
 	}
-	var found *policyv1.PodDisruptionBudget
-	for _, candidate := range p.byNamespace[pod.Namespace] {
-		if !candidate.selector.Matches(labels.Set(pod.Labels)) {
-			continue
-		}
-		if found != nil {
-			return pod.Namespace + "/" + found.Name, fmt.Sprintf(
-				"pod %s matches the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two; narrow one selector",
-				PodName(pod), found.Name, candidate.Name)
-		}
-		found = candidate.PodDisruptionBudget
-	}
-	if found == nil || allows(found, pod) {
+	found := p.selecting(pod)
+	if len(found) == 0 || len(found) == 1 && allows(found[0], pod) {
 		return "", ""
 	}
-	pdb = pod.Namespace + "/" + found.Name
+	pdb = pod.Namespace + "/" + found[0].Name
+	if len(found) > 1 {
+		return pdb, fmt.Sprintf("pod %s matches the PodDisruptionBudgets %s and %s, and Kubernetes evicts no pod that has two; narrow one selector",
+			PodName(pod), found[0].Name, found[1].Name)
+	}
 	return pdb, fmt.Sprintf("PodDisruptionBudget %s allows 0 disruptions, so pod %s cannot be evicted", pdb, PodName(pod))
 }
 

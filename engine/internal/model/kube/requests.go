@@ -18,8 +18,7 @@ func Requests(pod *corev1.Pod) corev1.ResourceList {
 
 // RequestsWithDefaults is Requests after the defaults that admission would take from the namespace's LimitRanges.
 func RequestsWithDefaults(pod *corev1.Pod, defaults corev1.ResourceList) corev1.ResourceList {
-	resizing := Resizing(pod)
-	if len(pod.Spec.InitContainers) == 0 && pod.Spec.Resources == nil && !resizing {
+	if onlyContainers(pod) {
 		// Most pods are like this, and a large cluster has tens of thousands to add up.
 		sum := make(corev1.ResourceList, 2)
 		addRequests(sum, pod.Spec.Overhead)
@@ -45,7 +44,31 @@ func RequestsWithDefaults(pod *corev1.Pod, defaults corev1.ResourceList) corev1.
 		})
 		admitted.Spec.Resources = &corev1.ResourceRequirements{Requests: Filled(own.Requests, limits)}
 	}
+	resizing := Resizing(pod)
 	return resource.PodRequests(admitted, resource.PodResourcesOptions{UseStatusResources: resizing, InPlacePodLevelResourcesVerticalScalingEnabled: resizing})
+}
+
+// CoresAndBytes returns the CPU and the memory of Requests. For most pods it allocates nothing.
+func CoresAndBytes(pod *corev1.Pod) (cores, bytes float64) {
+	add := func(list corev1.ResourceList) {
+		cpu, memory := list[corev1.ResourceCPU], list[corev1.ResourceMemory]
+		cores, bytes = cores+cpu.AsApproximateFloat64(), bytes+memory.AsApproximateFloat64()
+	}
+	if !onlyContainers(pod) {
+		add(Requests(pod))
+		return cores, bytes
+	}
+	add(pod.Spec.Overhead)
+	for i := range pod.Spec.Containers {
+		own := &pod.Spec.Containers[i].Resources
+		add(Filled(own.Requests, own.Limits))
+	}
+	return cores, bytes
+}
+
+// onlyContainers reports whether a pod's requests are the plain sum of its containers' and its overhead.
+func onlyContainers(pod *corev1.Pod) bool {
+	return len(pod.Spec.InitContainers) == 0 && pod.Spec.Resources == nil && !Resizing(pod)
 }
 
 func addRequests(sum, more corev1.ResourceList) {
