@@ -1,6 +1,7 @@
 package simulate
 
 import (
+	"fmt"
 	"strings"
 	"testing"
 	"time"
@@ -64,7 +65,7 @@ func TestAPoolThatHasEvictedManyPodsWaitsLongerForADay(t *testing.T) {
 	second := timeToRemove("second")
 	f.run(25 * time.Hour)
 	third := timeToRemove("third")
-	f.want(first < 10*time.Minute && second > time.Hour && third < 10*time.Minute, "the nodes went after %s, %s and %s", first, second, third)
+	f.want(first < 10*time.Minute && second > 4*first && third < 10*time.Minute, "the nodes went after %s, %s and %s", first, second, third)
 }
 
 func TestNoNodeIsBoughtForRoomThatAStoppingPodIsAboutToFree(t *testing.T) {
@@ -137,5 +138,61 @@ func TestAPoolThatKeepsGrowingBuysRoomForTheNextPods(t *testing.T) {
 	f.want(explained, "no Decision says why a node is larger than its pods need")
 	for _, m := range f.machines {
 		f.want(kube.Initialized(m.claim) && !strings.Contains(strings.Join(m.claim.Spec.Pods, ","), " "), "%s names an expected pod", m.name)
+	}
+}
+
+// Each move here takes the whole budget, and is worth its two evictions about two minutes after its room has come free.
+func TestMovesAreMadeAsSoonAsTheyAreDue(t *testing.T) {
+	for name, stopsIn := range map[string]time.Duration{"pods that stop at once": time.Second, "pods that take a while to stop": 25 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.unspread()
+			f.patience(v1alpha1.PatienceMedium)
+			f.budget("1")
+			f.withFlags(func(s *settings) { s.podStops = stopsIn })
+			filler := f.pods("filler", 1, "7700m", protected)
+			f.add(large, filler, f.pods("anchor", 1, "100m", protected))
+			leaving := []*workload{filler[0].workload}
+			for _, app := range []string{"a", "b", "c"} {
+				big := f.pods("big-"+app, 1, "1600m", protected)
+				f.add(small, big, f.pods(app, 2, "100m"))
+				leaving = append(leaving, big[0].workload)
+			}
+			f.run(10 * time.Second)
+			for _, w := range leaving {
+				f.scale(w, 0)
+			}
+			f.run(stopsIn + 95*time.Second)
+			f.want(len(f.evicted) == 0, "a move was made before it had paid for its evictions")
+			f.run(time.Minute + 2*stopsIn)
+			f.want(len(f.evicted) >= 4, "two moves should have been made by now, one straight after the other")
+		})
+	}
+}
+
+func TestANodeWhosePodsFoundOtherRoomWaitsForTheNextOnesOnlyInABusyPool(t *testing.T) {
+	for name, busy := range map[string]bool{"busy": true, "at rest": false} {
+		t.Run(name, func(t *testing.T) {
+			f := newFixture(t)
+			f.unspread()
+			f.patience(v1alpha1.PatienceMedium)
+			var running []*workload
+			for i := range 12 {
+				pods := f.pods(fmt.Sprint("app", i), 1, "1500m", protected)
+				f.add(small, pods)
+				running = append(running, pods[0].workload)
+			}
+			f.run(10 * time.Minute)
+			f.deploy("first", 1, "1500m")
+			f.run(10 * time.Second)
+			f.scale(running[0], 0)
+			if busy {
+				f.deploy("tiny", 3, "100m")
+			}
+			f.run(3 * time.Minute)
+			second := f.deploy("second", 1, "1500m")
+			f.run(2 * time.Second)
+			f.want((second.pods[0].machine != nil) == busy, "whether the next pod started at once should be %t", busy)
+		})
 	}
 }

@@ -35,8 +35,8 @@ func FromPlan(plan planner.Plan, about PlanContext) []v1alpha1.DecisionSpec {
 		launch.Kind, launch.Reason = v1alpha1.DecisionLaunch, cmp.Or(about.Reason, v1alpha1.ReasonPendingPods)
 		launch.Trigger = cmp.Or(about.For, launch.Trigger)
 		launch.Summary = launchSummary(&launch)
-		if plan.HeadroomPrice > 0 {
-			launch.Trigger += fmt.Sprintf("; the pool keeps growing, so %s an hour of the price is room for the pods expected next", Dollars(plan.HeadroomPrice))
+		if headroom := plan.HeadroomPrice(); headroom > 0 {
+			launch.Trigger += fmt.Sprintf("; pods keep coming, so %s an hour of the price is room for the pods expected next", Dollars(headroom))
 		}
 		specs = append(specs, launch)
 	}

@@ -28,6 +28,9 @@ type bin struct {
 	offers []int
 	// passedOver are the spot options that diversifySpot turned down. It may be nil.
 	passedOver bitset.Set
+	// cramped are the options that addHeadroom turned down, and may be nil. extraPrice is what it added to the price.
+	cramped    bitset.Set
+	extraPrice float64
 	// supply is set for a new node that was picked because it is paid for already.
 	supply *supply
 	// mergeable is true for a new node that was planned apart from the others, so that mergeNodes should look at it.

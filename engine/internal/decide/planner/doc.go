@@ -17,8 +17,8 @@
 //     (preferences.go). Those that prefer a node of their own are then evened out (rebalance.go).
 //  7. Steps 2 to 6 are one search. The search is repeated with goals, to spread replicas and to meet preferences where
 //     that is cheap enough (goals.go).
-//  8. The best search becomes the plan. Its nodes get alternatives (alternatives.go, spot.go), and its choices and
-//     refusals get explanations (explain.go, refusal.go).
+//  8. The best search becomes the plan. Its nodes get room for later pods (headroom.go) and alternatives
+//     (alternatives.go, spot.go), and its choices and refusals get explanations (explain.go, refusal.go).
 //
 // Resource claims count as resources of the planner's own (devices.go), and kube-scheduler's allocator then judges each
 // node of the plan (devices_check.go).

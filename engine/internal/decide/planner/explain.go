@@ -241,6 +241,8 @@ func (e *explainer) whyNot(b *bin, i int) string {
 		return e.describeBlocker(blocker{reason: ReasonUnavailable}, i, b.addresses)
 	case b.supply != nil && !b.supply.isReservation() && !b.supply.options.Has(i):
 		return "its price is lower, but Commitment " + b.supply.name + " has paid for the chosen one"
+	case b.cramped != nil && b.cramped.Has(i):
+		return "it would leave less room for the pods that keep coming to the pool"
 	case b.passedOver != nil && b.passedOver.Has(i):
 		return "the pool has enough spot nodes of that type or in that zone"
 	case !b.allowed.Has(i):

@@ -11,17 +11,22 @@ import (
 // compatible returns the options that pass one of the group's node filters, and that run no DaemonSet that it clashes
 // with.
 func (s *search) compatible(g *group, r *nodeFilter) *optionSet {
-	inv := s.inventory
-	if inv.reachable[r] == nil {
-		inv.reachable[r] = inv.set(inv.labels.selected(r.selectors...).And(s.tolerated(inv, r)))
-	}
-	options := inv.reachable[r]
+	inv, options := s.inventory, s.reachable(r)
 	for d, daemon := range s.daemons {
 		if s.clash(g, daemon) != "" {
 			options = inv.set(options.Minus(inv.running[d]))
 		}
 	}
 	return options
+}
+
+// reachable returns the options that pass a node filter.
+func (s *search) reachable(r *nodeFilter) *optionSet {
+	inv := s.inventory
+	if inv.reachable[r] == nil {
+		inv.reachable[r] = inv.set(inv.labels.selected(r.selectors...).And(s.tolerated(inv, r)))
+	}
+	return inv.reachable[r]
 }
 
 // clash says why the group cannot share a node with the DaemonSet, or returns "".

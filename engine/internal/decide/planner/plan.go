@@ -19,6 +19,8 @@ type Request struct {
 	NoLaunch bool
 	// Quick asks for a shorter search, with no explanations or alternatives. It is for callers that try many moves.
 	Quick bool
+	// Forecast lets new nodes be chosen for later pods too (see headroom.go). It may be nil.
+	Forecast Forecast
 }
 
 // Plan says where each pod of a request goes.
@@ -37,8 +39,6 @@ type Plan struct {
 	// PreferencePrice is how much more the new nodes cost per hour than the cheapest that would hold the same pods,
 	// because of cost policies.
 	PreferencePrice float64
-	// HeadroomPrice is how much of Price buys room for pods that are expected. Scale-up sets it.
-	HeadroomPrice float64
 	// Groups explains the placed pods. It has one entry for each set of alike pods.
 	Groups []Group
 	// NotSpread lists the request's workloads that the plan leaves with more than half their replicas on one node, or
@@ -60,6 +60,14 @@ func (plan Plan) CoveredPrice() (covered float64) {
 	return covered
 }
 
+// HeadroomPrice is the part of Price that buys room for later pods.
+func (plan Plan) HeadroomPrice() (price float64) {
+	for _, node := range plan.Nodes {
+		price += node.Headroom
+	}
+	return price
+}
+
 // NotSpread is a workload that the loss of one node or one zone would hit hard.
 type NotSpread struct {
 	// Workload is namespace/name.
@@ -78,6 +86,8 @@ type NewNode struct {
 	Alternatives []*scheduling.Offering
 	// Covered is the part of the offering's price that is paid for already.
 	Covered float64
+	// Headroom is the part of the offering's price that buys room for later pods.
+	Headroom float64
 	// Labels are the values chosen for the pool's open requirements.
 	Labels map[string]string
 	Pods   []scheduling.Pod

@@ -280,7 +280,7 @@ func TestTheSameInputGivesTheSamePlanAndIsLeftAsItWas(t *testing.T) {
 	for seed := range *seeds / 5 {
 		s, request := anything(seed)
 		dump := func() string {
-			data, err := json.Marshal([]any{s.Pools, s.Nodes, s.DaemonSets, request})
+			data, err := json.Marshal([]any{s.Pools, s.Nodes, s.DaemonSets, request.Pods, request.Without})
 			if err != nil {
 				t.Fatal(err)
 			}

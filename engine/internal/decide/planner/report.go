@@ -12,6 +12,7 @@ import (
 
 // report turns the search's state into a plan. It changes that state, so it may be called only once.
 func (s *search) report() Plan {
+	s.addHeadroom()
 	s.diversifySpot()
 	if !s.request.Quick {
 		s.addAlternatives()
@@ -64,7 +65,7 @@ func (s *search) newNode(name string, b *bin) *NewNode {
 		o.room.daemonRequests = s.resources.list(o.room.daemons)
 	}
 	node := &NewNode{
-		Name: name, Offering: o.own(), Labels: maps.Clone(o.open), Pods: takePods(b),
+		Name: name, Offering: o.own(), Labels: maps.Clone(o.open), Pods: takePods(b), Headroom: b.extraPrice,
 		Requests: s.resources.list(slices.Clone(b.load).add(o.room.daemons, 1)), DaemonRequests: o.room.daemonRequests,
 	}
 	if !s.request.Quick {

@@ -80,8 +80,11 @@ func Decide(in Input, memory *Memory, settings Settings) Result {
 
 	var plan planner.Plan
 	request := planner.Request{Pods: pods, Without: f.Deleting, Reason: v1alpha1.ReasonPendingPods}
+	sizes := map[string]int{}
 	if len(pods) > 0 {
-		plan = planner.Prepare(withoutStoppingPods(holdingRoomForMoves(f, f.Snapshot), f.Now)).Plan(request)
+		ahead := request
+		ahead.Forecast = memory.growth.forecast(f, sizes)
+		plan = planner.Prepare(roomForNewPods(f, f.Snapshot)).Plan(ahead)
 		if len(plan.Nodes) == 0 && len(plan.Unschedulable) > 0 {
 			plan = withProbe(f, request, plan)
 		}
@@ -101,12 +104,11 @@ func Decide(in Input, memory *Memory, settings Settings) Result {
 		plan = withoutNodes(plan, onlyFor(stillLanding(f, settings.ReplanDelay, f.Now)))
 		plan = withoutNodes(plan, ofOverestimatedType(f))
 	}
-	// Pods that have lost their node are no sign of growth.
 	if len(plan.Nodes) > 0 && len(f.Displaced) == 0 && !settings.Shadow {
 		if memory.growth == nil {
 			memory.growth = growth{}
 		}
-		plan = memory.growth.withHeadroom(f, f.Snapshot, request, plan)
+		memory.growth.note(plan, sizes, f.Now)
 	}
 	result.Plan = plan
 	result.withStanding(f, podsLaunch)
@@ -120,12 +122,17 @@ func withProbe(f *fleet.Fleet, request planner.Request, refused planner.Plan) pl
 	if !possible {
 		return refused
 	}
-	plan := planner.Prepare(holdingRoomForMoves(f, snapshot)).Plan(request)
+	plan := planner.Prepare(roomForNewPods(f, snapshot)).Plan(request)
 	if len(plan.Nodes) == 0 {
 		return refused
 	}
 	probe := plan.Nodes[0]
 	return withoutNodes(plan, func(node *planner.NewNode) bool { return node != probe })
+}
+
+// roomForNewPods returns a snapshot in which each node has the room that a waiting pod can count on.
+func roomForNewPods(f *fleet.Fleet, snapshot scheduling.Snapshot) scheduling.Snapshot {
+	return withoutStoppingPods(holdingRoomForMoves(f, snapshot), f.Now)
 }
 
 // holdingRoomForMoves keeps the room on each move's replacement for the pods that have yet to be evicted to it.
