@@ -69,7 +69,7 @@ func addCoreFlags(flags *pflag.FlagSet, o *engine.ControllerOptions) {
 	flags.DurationVar(&o.BatchIdle, "batch-idle", time.Second, "plan once no pod has become pending for this long")
 	flags.DurationVar(&o.BatchMax, "batch-max", 10*time.Second, "plan at the latest this long after a batch's first pod")
 	flags.BoolVar(&o.Handoff, "handoff", true, "nominate pods to the nodes that were bought for them")
-	flags.DurationVar(&o.HandoffHold, "handoff-hold", 15*time.Second, "longest that a Ready node waits for others that its pods' spread or affinity needs")
+	flags.DurationVar(&o.HandoffHold, "handoff-hold", 0, "longest that a Ready node waits for others that its pods' spread or affinity needs")
 	flags.DurationVar(&o.ReplanDelay, "replan-delay", time.Minute, "longest that a pod which lost its planned room waits for the rest of its plan's nodes before another is bought")
 	flags.DurationVar(&o.SchedulerPatience, "scheduler-patience", 3*time.Minute, "how long kube-scheduler may refuse a pod its planned node before another is tried")
 

@@ -14,6 +14,7 @@ import (
 
 var (
 	timeScale = flag.Float64("time-scale", 1, "how many times faster than life the hand-off's boots, hold and registration deadline run")
+	holdFor   = flag.Duration("handoff-hold", 0, "the controller's --handoff-hold in the hand-off's runs")
 	onlyRun   = flag.String("handoff-run", "", `one run of the hand-off's, such as "services 2000, with"`)
 )
 
@@ -36,6 +37,7 @@ func benchHandoff(ctx context.Context, r *report) error {
 		if err != nil {
 			return err
 		}
+		var medians []float64
 		for _, mode := range []string{"with", "without"} {
 			name := workload[0] + ", " + mode
 			if *onlyRun != "" && *onlyRun != name {
@@ -55,6 +57,10 @@ func benchHandoff(ctx context.Context, r *report) error {
 				return got.waits[int(share*float64(len(got.waits)-1))].Seconds() * *timeScale
 			}
 			r.figure(name+": median time to Running", at(0.5), "s", fmt.Sprintf("90%% by %.0f s, all by %.0f s; scaled back by %g", at(0.9), at(1), *timeScale))
+			medians = append(medians, at(0.5))
+		}
+		if len(medians) == 2 {
+			r.atMost(workload[0]+": the hand-off's delay of the median pod", medians[0]-medians[1], 5, "s", "")
 		}
 	}
 	return nil
@@ -104,7 +110,7 @@ func runHandoff(ctx context.Context, workload string, handoff bool) (result hand
 	}
 	if _, err := c.StartPurlin(harness.PurlinOptions{Flags: []string{
 		fmt.Sprint("--handoff=", handoff), "--batch-idle=1s", "--batch-max=10s", "--disruption-interval=5s",
-		fmt.Sprint("--handoff-hold=", scaled(15*time.Second)), fmt.Sprint("--replan-delay=", scaled(time.Minute)),
+		fmt.Sprint("--handoff-hold=", scaled(*holdFor)), fmt.Sprint("--replan-delay=", scaled(time.Minute)),
 		fmt.Sprint("--registration-timeout=", scaled(150*time.Second)),
 	}}); err != nil {
 		return result, err

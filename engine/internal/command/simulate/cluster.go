@@ -50,7 +50,7 @@ var defaultSettings = settings{
 		Interval: 5 * time.Second, PendingTimeout: 15 * time.Second, ReadyTimeout: 10 * time.Minute,
 		RegistrationTimeout: 15 * time.Minute, InitializationTimeout: 15 * time.Minute, NotReadyTimeout: 15 * time.Minute,
 	},
-	batchIdle: time.Second, batchMax: 10 * time.Second, handoffHold: 15 * time.Second,
+	batchIdle: time.Second, batchMax: 10 * time.Second,
 	minBoot: 30 * time.Second, maxBoot: 45 * time.Second, podReady: 5 * time.Second, podStops: 5 * time.Second,
 }
 

@@ -169,7 +169,7 @@ func inputsOf(pool *fleet.Pool, instanceType string) (drift.Inputs, error) {
 	return inputs, err
 }
 
-// Booting implements startup.Cluster, as do the five methods below.
+// Booting implements startup.Cluster, as do the six methods below.
 func (c *cluster) Booting() (claims []*v1alpha1.NodeClaim) {
 	for _, m := range c.machines {
 		if m.claim != nil && m.claim.DeletionTimestamp == nil && !kube.Initialized(m.claim) {
@@ -187,6 +187,8 @@ func (c *cluster) Node(name string) *corev1.Node {
 }
 
 func (c *cluster) PodsOn(nodeName string) []*corev1.Pod { return objectsOf(c.machine(nodeName).pods) }
+
+func (c *cluster) Unbound() []*corev1.Pod { return objectsOf(c.unbound) }
 
 func (c *cluster) DaemonSets() []*appsv1.DaemonSet { return c.objects.DaemonSets }
 

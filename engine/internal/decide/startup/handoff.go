@@ -9,7 +9,6 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/types"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -19,8 +18,7 @@ import (
 const (
 	// daemonWait bounds the wait for a node's DaemonSet pods, some of which may never come.
 	daemonWait = 3 * time.Second
-	// busyDaemonWait takes its place while kube-scheduler is busy. At the scheduler's default rate, a DaemonSet pod of
-	// ordinary priority queues for many seconds behind the other pending pods, which could then take its room.
+	// busyDaemonWait takes its place while kube-scheduler is busy, since other pods could then take their room.
 	busyDaemonWait = 30 * time.Second
 	// busyWithin is how recently the scheduler must have been active to count as busy.
 	busyWithin = time.Second
@@ -55,7 +53,8 @@ type progress struct {
 	// is when its pods were last nominated.
 	ready, due, nominated time.Time
 	opened                time.Time
-	renominated           map[types.UID]bool
+	// nominatedOnce holds the pods that have had the one nomination that they get outside the opening itself.
+	nominatedOnce map[types.UID]bool
 }
 
 // Cluster is what the hand-off reads.
@@ -65,6 +64,8 @@ type Cluster interface {
 	// Node returns a Node by its name, or nil.
 	Node(name string) *corev1.Node
 	PodsOn(nodeName string) []*corev1.Pod
+	// Unbound returns the pods that have no node.
+	Unbound() []*corev1.Pod
 	DaemonSets() []*appsv1.DaemonSet
 	// WaitingPods returns the unschedulable pods that have a place in the latest plan, by the name of their claim.
 	WaitingPods() map[string][]*corev1.Pod
@@ -92,7 +93,7 @@ type heldNode struct {
 	claim *v1alpha1.NodeClaim
 	node  *corev1.Node
 	pods  []*corev1.Pod
-	// usable is true once it is Ready, is free of start-up taints and has its DaemonSet pods.
+	// usable is true once it is Ready, is free of start-up taints and keeps the room of its DaemonSet pods.
 	usable bool
 }
 
@@ -104,11 +105,12 @@ func (h *Handoff) Decide(cluster Cluster, schedulerActive, now time.Time) Step {
 	if now.Sub(schedulerActive) < busyWithin {
 		forDaemons = busyDaemonWait
 	}
-	held := h.heldNodes(cluster, booting, forDaemons, now)
+	daemons := &daemonRoom{cluster: cluster, nominate: h.Nominate}
+	held := h.heldNodes(cluster, booting, daemons, forDaemons, now)
 	if len(h.progress) == 0 {
 		return Step{}
 	}
-	step := Step{Next: now.Add(recheck)}
+	step := Step{Nominate: daemons.nominations, Next: now.Add(recheck)}
 	waiting := cluster.WaitingPods()
 	for _, n := range held {
 		n.pods = waiting[n.claim.Name]
@@ -149,8 +151,8 @@ func (h *Handoff) Decide(cluster Cluster, schedulerActive, now time.Time) Step {
 			continue
 		}
 		for _, pod := range waiting[claim] {
-			if !nominated(pod, cluster) && !p.renominated[pod.UID] {
-				p.renominated[pod.UID] = true
+			if !nominated(pod, cluster) && !p.nominatedOnce[pod.UID] {
+				p.nominatedOnce[pod.UID] = true
 				step.Nominate = append(step.Nominate, Nomination{pod, cluster.NodeOfClaim(claim)})
 			}
 		}
@@ -164,7 +166,7 @@ func nominated(pod *corev1.Pod, cluster Cluster) bool {
 }
 
 // heldNodes returns the cordoned nodes of booting claims, by claim. It forgets the nodes that opened a while ago.
-func (h *Handoff) heldNodes(cluster Cluster, booting []*v1alpha1.NodeClaim, forDaemons time.Duration, now time.Time) map[string]*heldNode {
+func (h *Handoff) heldNodes(cluster Cluster, booting []*v1alpha1.NodeClaim, daemons *daemonRoom, forDaemons time.Duration, now time.Time) map[string]*heldNode {
 	held := map[string]*heldNode{}
 	known := h.progress
 	h.progress = map[string]*progress{}
@@ -178,12 +180,13 @@ func (h *Handoff) heldNodes(cluster Cluster, booting []*v1alpha1.NodeClaim, forD
 		if node == nil || !kube.Held(node) {
 			continue
 		}
-		n := &heldNode{claim: claim, node: node, progress: cmp.Or(known[claim.Name], &progress{renominated: map[types.UID]bool{}})}
+		n := &heldNode{claim: claim, node: node, progress: cmp.Or(known[claim.Name], &progress{nominatedOnce: map[types.UID]bool{}})}
 		condition := meta.FindStatusCondition(claim.Status.Conditions, v1alpha1.ConditionInitialized)
 		if condition != nil && condition.Reason == ReasonHandingOff {
 			n.ready = cmp.Or(n.ready, now)
 			// A node that was due stays so, even if the scheduler becomes busy again.
-			n.usable = !n.due.IsZero() || now.Sub(n.ready) >= forDaemons || daemonsPlaced(cluster, node)
+			kept := daemons.keep(n, now)
+			n.usable = !n.due.IsZero() || now.Sub(n.ready) >= forDaemons || kept
 		}
 		held[claim.Name], h.progress[claim.Name] = n, n.progress
 	}
@@ -222,12 +225,4 @@ func (n *heldNode) blocksItsOwnStart() bool {
 		return kube.HasTaint(n.claim.Spec.Taints, t)
 	})
 	return len(taints) > 0 && slices.ContainsFunc(n.pods, func(pod *corev1.Pod) bool { return kube.ToleratesAll(pod.Spec.Tolerations, taints) })
-}
-
-// daemonsPlaced reports whether every DaemonSet that belongs on a node has its pod bound there.
-func daemonsPlaced(cluster Cluster, node *corev1.Node) bool {
-	pods := cluster.PodsOn(node.Name)
-	return !slices.ContainsFunc(cluster.DaemonSets(), func(set *appsv1.DaemonSet) bool {
-		return kube.RunsOn(set, node) && !slices.ContainsFunc(pods, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) })
-	})
 }

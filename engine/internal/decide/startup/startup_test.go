@@ -94,8 +94,9 @@ type scene struct {
 	node   *corev1.Node
 	pod    *corev1.Pod
 	active time.Time
-	// daemons never get their pods.
+	// daemons never get their pods bound. queued are the pods that they have made.
 	daemons []*appsv1.DaemonSet
+	queued  []*corev1.Pod
 }
 
 func newScene() *scene {
@@ -105,6 +106,7 @@ func newScene() *scene {
 
 func (s *scene) Booting() []*v1alpha1.NodeClaim        { return s.claims }
 func (s *scene) PodsOn(string) []*corev1.Pod           { return nil }
+func (s *scene) Unbound() []*corev1.Pod                { return append(slices.Clone(s.queued), s.pod) }
 func (s *scene) DaemonSets() []*appsv1.DaemonSet       { return s.daemons }
 func (s *scene) NodeOfClaim(claim string) string       { return claim }
 func (s *scene) WaitingPods() map[string][]*corev1.Pod { return map[string][]*corev1.Pod{"n": {s.pod}} }
@@ -126,7 +128,7 @@ func (s *scene) play(clears func(since time.Duration) bool) (story []string) {
 		}
 		step := h.Decide(s, s.active, now)
 		for _, n := range step.Nominate {
-			s.pod.Status.NominatedNodeName, story = n.Node, append(story, fmt.Sprint("nominate ", since))
+			n.Pod.Status.NominatedNodeName, story = n.Node, append(story, fmt.Sprint("nominate ", since))
 		}
 		for _, node := range step.Open {
 			Open(node)
@@ -162,6 +164,30 @@ func TestDaemonSetPodsAreWaitedForWhileTheSchedulerIsBusy(t *testing.T) {
 		s.daemons = []*appsv1.DaemonSet{{}}
 		if got := s.play(func(since time.Duration) bool { return since < busyFor }); !slices.Contains(got, want) {
 			t.Errorf("busy for %s: got %v", busyFor, got)
+		}
+	}
+}
+
+func TestAQueuedDaemonSetPodIsNominatedSoThatItsNodeNeedNotWait(t *testing.T) {
+	for name, c := range map[string]struct {
+		plannedPriority int32
+		want            string
+	}{
+		"beside pods of its own priority":            {0, "open 4.1s"},
+		"but a more important pod would ignore that": {1000, "open 33s"},
+	} {
+		s := newScene()
+		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{UID: "logs"}}
+		daemon := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{
+			UID: "logs-n", OwnerReferences: []metav1.OwnerReference{*metav1.NewControllerRef(set, appsv1.SchemeGroupVersion.WithKind("DaemonSet"))},
+		}}
+		daemon.Spec.Affinity = &corev1.Affinity{NodeAffinity: &corev1.NodeAffinity{RequiredDuringSchedulingIgnoredDuringExecution: &corev1.NodeSelector{
+			NodeSelectorTerms: []corev1.NodeSelectorTerm{{MatchFields: []corev1.NodeSelectorRequirement{{Key: metav1.ObjectNameField, Values: []string{"n"}}}}},
+		}}}
+		s.daemons, s.queued, s.pod.Spec.Priority = []*appsv1.DaemonSet{set}, []*corev1.Pod{daemon}, &c.plannedPriority
+		got := s.play(func(since time.Duration) bool { return since < time.Minute })
+		if !slices.Contains(got, c.want) || daemon.Status.NominatedNodeName != "n" {
+			t.Errorf("%s: got %v, with the DaemonSet's pod nominated to %q", name, got, daemon.Status.NominatedNodeName)
 		}
 	}
 }
