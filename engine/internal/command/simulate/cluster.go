@@ -37,7 +37,6 @@ type settings struct {
 	scaleUp             scaleup.Settings
 	disruption          disruption.Settings
 	batchIdle, batchMax time.Duration
-	handoffHold         time.Duration
 
 	minBoot, maxBoot   time.Duration
 	podReady, podStops time.Duration
@@ -142,7 +141,7 @@ func (c *cluster) restart() {
 			Settings: c.disruption, Writer: writer{c}, Pacer: pacer, Decisions: &c.decisions, Events: explain.NoEvents{},
 			Observer: &c.history, IDs: c.id, Parallel: 1,
 		},
-		handoff: startup.Handoff{Nominate: true, Hold: c.handoffHold},
+		handoff: startup.Handoff{Nominate: true},
 		pacer:   pacer, planned: fleet.PlannedBy(c.Booting()),
 		scaleUpAt: c.now, disruptAt: c.now, handoffAt: c.now,
 	}

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
@@ -44,6 +45,8 @@ type Result struct {
 type decider struct {
 	*World
 	result Result
+	// settled returns afterMoves, which it works out once.
+	settled func() *consolidation.Scenario
 	// planned is what scenario returns. It is nil until that is first called.
 	planned *consolidation.Scenario
 	// ledger counts every node, the moves' sources included, since those run beside their replacements for a while.
@@ -72,10 +75,10 @@ func Decide(w *World) Result {
 		World: w, result: Result{Blockers: map[string]*Blocker{}, Next: w.Now.Add(lookAgainAfter)},
 		ledger: w.Ledger(func(*fleet.Node) bool { return true }),
 		taken:  map[string]bool{}, atLimitUsed: map[string]bool{}, poolBlockers: map[[2]string]*Blocker{}, halts: map[string]*Blocker{},
-		canSpare: map[*kube.Workload]bool{nil: true},
+		canSpare: map[*kube.Workload]bool{nil: true}, settled: sync.OnceValue(w.afterMoves),
 	}
 	if len(w.Spare) > 0 {
-		d.spare = placeSpare(w.afterMoves(), w.Spare)
+		d.spare = placeSpare(d.settled(), w.Spare)
 	}
 	for _, p := range w.pools {
 		d.halts[p.name] = w.halt(p)
@@ -108,7 +111,7 @@ func (w *World) afterMoves() *consolidation.Scenario {
 // needed, since most searches look at no move at all.
 func (d *decider) scenario() *consolidation.Scenario {
 	if d.planned == nil {
-		d.planned = d.afterMoves().Closing(func(n *scheduling.Node) bool {
+		d.planned = d.settled().Closing(func(n *scheduling.Node) bool {
 			node := d.Node(n.Name)
 			return n.Booting || d.Reserved(node) || d.Shifted(node)
 		})

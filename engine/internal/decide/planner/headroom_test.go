@@ -62,14 +62,7 @@ func TestHeadroomKeepsRandomPlansValidAndTheirPodsPlaced(t *testing.T) {
 		plain := Prepare(s).Plan(request)
 		request.Forecast = expecting(Expectation{Soon: seed % 30, Turnover: 0.4}).Forecast
 		plan := Prepare(s).Plan(request)
-		last := func(n *NewNode) *scheduling.Offering {
-			return append([]*scheduling.Offering{n.Offering}, n.Alternatives...)[len(n.Alternatives)]
-		}
-		for _, pick := range []func(*NewNode) *scheduling.Offering{nil, last} {
-			if err := validate(s, request, plan, pick); err != nil {
-				t.Fatalf("%v\n%s", err, describeCase(seed, s, request, plan))
-			}
-		}
+		mustBeValid(t, seed, s, request, plan)
 		if len(plan.Nodes) != len(plain.Nodes) || len(plan.Unschedulable) != len(plain.Unschedulable) {
 			t.Fatalf("without headroom the plan is%s\n%s", describePlan(plain), describeCase(seed, s, request, plan))
 		}

@@ -170,6 +170,19 @@ func describeCase(seed int, s scheduling.Snapshot, request Request, plan Plan) s
 	return text + describePlan(plan)
 }
 
+// mustBeValid checks a random case's plan with its planned offerings, and with each node's last alternative.
+func mustBeValid(t *testing.T, seed int, s scheduling.Snapshot, request Request, plan Plan) {
+	t.Helper()
+	last := func(n *NewNode) *scheduling.Offering {
+		return append([]*scheduling.Offering{n.Offering}, n.Alternatives...)[len(n.Alternatives)]
+	}
+	for _, pick := range []func(*NewNode) *scheduling.Offering{nil, last} {
+		if err := validate(s, request, plan, pick); err != nil {
+			t.Fatalf("%v\n%s", err, describeCase(seed, s, request, plan))
+		}
+	}
+}
+
 func TestRandomPlansAreValidWhicheverAlternativesLaunch(t *testing.T) {
 	placed := 0
 	for seed := range *seeds {

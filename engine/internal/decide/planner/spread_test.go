@@ -174,14 +174,7 @@ func TestRandomSpreadPlansAreValidAndWithinTheMargin(t *testing.T) {
 			p.ReplicaSpread, p.SpreadMargin = mode, 0.2
 		}
 		plan := Prepare(s).Plan(request)
-		last := func(n *NewNode) *scheduling.Offering {
-			return append([]*scheduling.Offering{n.Offering}, n.Alternatives...)[len(n.Alternatives)]
-		}
-		for _, pick := range []func(*NewNode) *scheduling.Offering{nil, last} {
-			if err := validate(s, request, plan, pick); err != nil {
-				t.Fatalf("%v\n%s", err, describeCase(seed, s, request, plan))
-			}
-		}
+		mustBeValid(t, seed, s, request, plan)
 		if request.isMove() {
 			continue
 		}
