@@ -85,11 +85,20 @@ func (h *handoff) round(ctx context.Context) (next time.Time, err error) {
 	var nominations, openings errgroup.Group
 	nominations.SetLimit(parallelWrites)
 	openings.SetLimit(parallelWrites)
-	for _, n := range step.Nominate {
-		nominations.Go(func() error { return h.Writer.Nominate(ctx, n.Pod, n.Node) })
+	took := make([]time.Duration, len(step.Nominate))
+	for i, n := range step.Nominate {
+		nominations.Go(func() error {
+			began := h.Clock.Now()
+			err := h.Writer.Nominate(ctx, n.Pod, n.Node)
+			took[i] = h.Clock.Since(began)
+			return err
+		})
 	}
 	// A nomination is only a hint, so a node opens even if some could not be written.
 	nominateErr := nominations.Wait()
+	if len(took) > 0 {
+		h.rules.WriteTakes = slices.Max(took)
+	}
 	for _, cached := range step.Open {
 		openings.Go(func() error {
 			// The cached Node saves a read, and every moment here lets kube-scheduler clear a nomination.

@@ -22,13 +22,6 @@ const (
 	busyDaemonWait = 30 * time.Second
 	// busyWithin is how recently the scheduler must have been active to count as busy.
 	busyWithin = time.Second
-	// kube-scheduler tries the pending pods again whenever a node changes or a nomination is cleared. While a pod's node
-	// is held, each such try fails and clears the pod's nomination. So pods are nominated only once the scheduler has
-	// been quiet for quietFor, and the node opens only if the nominations still stand confirmAfter later.
-	quietFor     = 200 * time.Millisecond
-	confirmAfter = 100 * time.Millisecond
-	// nominateFor bounds all that, since the scheduler may never be quiet in a large scale-up.
-	nominateFor = 3 * time.Second
 	// recheck is the pace of rounds while a node is held.
 	recheck = 100 * time.Millisecond
 	// A pod whose nomination is cleared in the afterOpening that follows its node's opening is nominated once more.
@@ -43,8 +36,11 @@ type Handoff struct {
 	Nominate bool
 	// Hold is the longest that a usable node waits for the other nodes of its plan.
 	Hold time.Duration
+	// WriteTakes is how long the API server took over the latest nomination.
+	WriteTakes time.Duration
 
-	progress map[string]*progress
+	progress   map[string]*progress
+	lastOpened time.Time
 }
 
 // progress is how far the hand-off of one claim's node has got.
@@ -116,34 +112,7 @@ func (h *Handoff) Decide(cluster Cluster, schedulerActive, now time.Time) Step {
 		n.pods = waiting[n.claim.Name]
 	}
 
-	// The nodes that are due open together. Each opening makes kube-scheduler try all pending pods, and it would clear
-	// the nominations to a node that opened a moment later.
-	due := h.due(booting, held, now)
-	quiet := now.Sub(schedulerActive) >= quietFor
-	confirmed, overdue := quiet, false
-	for _, n := range due {
-		n.due = cmp.Or(n.due, now)
-		overdue = overdue || now.Sub(n.due) >= nominateFor
-	}
-	for _, n := range due {
-		for _, pod := range n.pods {
-			if !h.Nominate || nominated(pod, cluster) {
-				continue
-			}
-			confirmed = false
-			if quiet || overdue {
-				step.Nominate = append(step.Nominate, Nomination{pod, n.node.Name})
-				n.nominated = now
-			}
-		}
-		confirmed = confirmed && now.Sub(n.nominated) >= confirmAfter
-	}
-	for _, n := range due {
-		if confirmed || overdue || !h.Nominate || len(n.pods) == 0 && len(due) == 1 {
-			step.Open = append(step.Open, n.node)
-			n.opened = now
-		}
-	}
+	h.open(&step, cluster, h.due(booting, held, now), waiting, now.Sub(schedulerActive), now)
 
 	for _, claim := range slices.Sorted(maps.Keys(h.progress)) {
 		p := h.progress[claim]

@@ -150,7 +150,7 @@ func TestANodeOpensOnlyOnceItsNominationsStand(t *testing.T) {
 		"a quiet scheduler":            {at(-1), []string{"nominate 200ms", "open 300ms"}},
 		"one that clears it":           {at(300 * time.Millisecond), []string{"nominate 200ms", "nominate 500ms", "open 600ms"}},
 		"one that clears it too late":  {at(400 * time.Millisecond), []string{"nominate 200ms", "open 300ms", "nominate 400ms"}},
-		"one that never comes to rest": {func(since time.Duration) bool { return since <= nominateFor }, []string{"nominate 3s", "open 3s"}},
+		"one that never comes to rest": {func(since time.Duration) bool { return since <= nominateFor }, []string{"nominate 1s", "open 1s"}},
 	} {
 		if got := newScene().play(c.clears); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v", name, got)
@@ -159,7 +159,7 @@ func TestANodeOpensOnlyOnceItsNominationsStand(t *testing.T) {
 }
 
 func TestDaemonSetPodsAreWaitedForWhileTheSchedulerIsBusy(t *testing.T) {
-	for busyFor, want := range map[time.Duration]string{0: "open 3.1s", 10 * time.Second: "open 11s", time.Minute: "open 33s"} {
+	for busyFor, want := range map[time.Duration]string{0: "open 3.1s", 10 * time.Second: "open 11s", time.Minute: "open 31s"} {
 		s := newScene()
 		s.daemons = []*appsv1.DaemonSet{{}}
 		if got := s.play(func(since time.Duration) bool { return since < busyFor }); !slices.Contains(got, want) {
@@ -173,8 +173,8 @@ func TestAQueuedDaemonSetPodIsNominatedSoThatItsNodeNeedNotWait(t *testing.T) {
 		plannedPriority int32
 		want            string
 	}{
-		"beside pods of its own priority":            {0, "open 4.1s"},
-		"but a more important pod would ignore that": {1000, "open 33s"},
+		"beside pods of its own priority":            {0, "open 2.1s"},
+		"but a more important pod would ignore that": {1000, "open 31s"},
 	} {
 		s := newScene()
 		set := &appsv1.DaemonSet{ObjectMeta: metav1.ObjectMeta{UID: "logs"}}

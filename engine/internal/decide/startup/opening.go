@@ -1,0 +1,76 @@
+package startup
+
+import (
+	"cmp"
+	"slices"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+
+	"purlin.dev/purlin/engine/internal/model/kube"
+)
+
+// kube-scheduler tries the pending pods again whenever a node changes or a nomination is cleared. While a pod's node is
+// held, each such try fails and clears the pod's nomination, and another pod may then take its room.
+const (
+	// Pods are nominated only once the scheduler has been quiet for quietFor. Their node opens only if the nominations
+	// still stand confirmAfter later.
+	quietFor     = 200 * time.Millisecond
+	confirmAfter = 100 * time.Millisecond
+	// Each try is a write, so a slow API server can make a busy scheduler look quiet. The confirmation therefore also
+	// lasts for as long as confirmWrites of Purlin's own writes.
+	confirmWrites = 4
+	// fewPods is the most pods that the scheduler gets through in well under a second. With more, it is seldom quiet
+	// while nodes are joining, and it reaches only a small share of them in the moment that an opening takes.
+	fewPods = 32
+	// The nodes that are due open in any case once none has opened for nominateFor. If a few pods wait for several
+	// nodes, the limit is nominateFewFor, because a quiet moment will come and a lost place could cost a whole node.
+	nominateFor    = time.Second
+	nominateFewFor = 10 * time.Second
+)
+
+// open adds to a step the nominations and the openings of the nodes that are due. idleFor is how long
+// kube-scheduler has been quiet.
+func (h *Handoff) open(step *Step, cluster Cluster, due []*heldNode, waiting map[string][]*corev1.Pod, idleFor time.Duration, now time.Time) {
+	pods := 0
+	for _, planned := range waiting {
+		pods += len(planned)
+	}
+	few, limit := len(waiting) > 1 && pods <= fewPods, nominateFor
+	if few {
+		limit = nominateFewFor
+	}
+	overdue := !h.Nominate
+	for _, n := range due {
+		n.due = cmp.Or(n.due, now)
+		overdue = overdue || min(now.Sub(n.due), now.Sub(h.lastOpened)) >= limit
+	}
+	// No two nodes open at quite the same moment, and the first makes the scheduler try the second's pods too soon. So a
+	// few nodes take turns, unless a pod needs the others to be there.
+	needsOthers := func(n *heldNode) bool { return slices.ContainsFunc(n.pods, kube.DependsOnOthers) }
+	if few && !overdue && len(due) > 1 && !slices.ContainsFunc(due, needsOthers) {
+		due = []*heldNode{slices.MinFunc(due, func(a, b *heldNode) int { return a.due.Compare(b.due) })}
+	}
+
+	quiet, confirmFor := idleFor >= quietFor, confirmAfter+confirmWrites*h.WriteTakes
+	confirmed := quiet && idleFor >= confirmFor
+	for _, n := range due {
+		for _, pod := range n.pods {
+			if !h.Nominate || nominated(pod, cluster) {
+				continue
+			}
+			confirmed = false
+			if quiet || overdue {
+				step.Nominate = append(step.Nominate, Nomination{pod, n.node.Name})
+				n.nominated = now
+			}
+		}
+		confirmed = confirmed && now.Sub(n.nominated) >= confirmFor
+	}
+	for _, n := range due {
+		if confirmed || overdue || len(n.pods) == 0 && len(due) == 1 {
+			step.Open = append(step.Open, n.node)
+			n.opened, h.lastOpened = now, now
+		}
+	}
+}

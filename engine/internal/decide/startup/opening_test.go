@@ -1,0 +1,85 @@
+package startup
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"testing"
+	"time"
+
+	corev1 "k8s.io/api/core/v1"
+)
+
+// crowd is several held nodes that are Ready at once. Their pods are bound as soon as they open.
+type crowd struct {
+	scene
+	nodes      map[string]*corev1.Node
+	waiting    map[string][]*corev1.Pod
+	writeTakes time.Duration
+}
+
+func (c *crowd) Node(name string) *corev1.Node         { return c.nodes[name] }
+func (c *crowd) Unbound() []*corev1.Pod                { return nil }
+func (c *crowd) WaitingPods() map[string][]*corev1.Pod { return c.waiting }
+
+func newCrowd(podsEach int, spec corev1.PodSpec) *crowd {
+	c := &crowd{nodes: map[string]*corev1.Node{}, waiting: map[string][]*corev1.Pod{}}
+	for _, name := range []string{"a", "b", "c"} {
+		claim, node := heldReadyNode(name)
+		c.claims, c.nodes[name] = append(c.claims, claim), node
+		for range podsEach {
+			c.waiting[name] = append(c.waiting[name], &corev1.Pod{Spec: spec})
+		}
+	}
+	return c
+}
+
+// openings plays the hand-off to its end, with a scheduler that is busy at first and after each opening.
+func (c *crowd) openings(t *testing.T, busyFor time.Duration) (story []string) {
+	h, active := &Handoff{Nominate: true, WriteTakes: c.writeTakes}, start
+	for now := start; !now.IsZero(); {
+		if now.Sub(start) < busyFor {
+			active = now
+		}
+		step := h.Decide(c, active, now)
+		for _, n := range step.Nominate {
+			n.Pod.Status.NominatedNodeName = n.Node
+		}
+		for _, node := range step.Open {
+			if slices.ContainsFunc(c.waiting[node.Name], func(pod *corev1.Pod) bool { return pod.Status.NominatedNodeName != node.Name }) {
+				t.Errorf("%s opened before its pods were nominated", node.Name)
+			}
+			Open(node)
+			delete(c.waiting, node.Name)
+			active, story = now, append(story, fmt.Sprint(node.Name, " ", now.Sub(start)))
+		}
+		now = step.Next
+	}
+	if len(c.waiting) > 0 {
+		t.Errorf("%v never opened", slices.Sorted(maps.Keys(c.waiting)))
+	}
+	return story
+}
+
+func TestNodesTakeTurnsWhileFewPodsWait(t *testing.T) {
+	spread := corev1.PodSpec{TopologySpreadConstraints: []corev1.TopologySpreadConstraint{{WhenUnsatisfiable: corev1.DoNotSchedule}}}
+	slow := newCrowd(4, corev1.PodSpec{})
+	slow.writeTakes = time.Second
+	for name, c := range map[string]struct {
+		crowd   *crowd
+		busyFor time.Duration
+		want    []string
+	}{
+		"a few pods":                   {newCrowd(4, corev1.PodSpec{}), 0, []string{"a 300ms", "b 600ms", "c 900ms"}},
+		"a few, after a busy while":    {newCrowd(4, corev1.PodSpec{}), 5 * time.Second, []string{"a 5.2s", "b 5.5s", "c 5.8s"}},
+		"a few, and no quiet moment":   {newCrowd(4, corev1.PodSpec{}), time.Hour, []string{"a 10s", "b 10s", "c 10s"}},
+		"a few that need other nodes":  {newCrowd(4, spread), 0, []string{"a 300ms", "b 300ms", "c 300ms"}},
+		"a few, and a slow API server": {slow, 0, []string{"a 4.3s", "b 8.6s", "c 9.6s"}},
+		"many pods":                    {newCrowd(40, corev1.PodSpec{}), 0, []string{"a 300ms", "b 300ms", "c 300ms"}},
+		"many, and no quiet moment":    {newCrowd(40, corev1.PodSpec{}), time.Hour, []string{"a 1s", "b 1s", "c 1s"}},
+	} {
+		if got := c.crowd.openings(t, c.busyFor); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
