@@ -21,7 +21,7 @@ const (
 	// leastSoon is the fewest expected pods that count as growth.
 	leastSoon = 4
 	// headroomShare bounds the expected pods, as a share of those that the pool has.
-	headroomShare = 0.07
+	headroomShare = 0.1
 	// mostTurnover is the turnover that is expected of a pool that has been busy for all of busyWindow.
 	mostTurnover = 0.4
 )
