@@ -7,59 +7,101 @@ import (
 
 // filler is the scratch space of fill.
 type filler struct {
-	live        []int
-	free        []int64
-	scarcity    []float64
-	best, trial []Share
+	// offered are the candidates for the bin, and live are those of them that may still fit.
+	offered, live []candidate
+	free          []int64
+	scarcity      []float64
+	best, trial   []Share
+}
+
+// inlineDims is how many resources a candidate holds itself. Most problems have only CPU, memory and pod slots.
+const inlineDims = 3
+
+// candidate is what fill reads of an item. Packing spends most of its time on these, so they lie close together.
+type candidate struct {
+	demand [inlineDims]int64
+	value  float64
+	item   int32
+	// left is the item's. simple is true if the item has no further resource and no counter.
+	left   int32
+	simple bool
+}
+
+// offer makes some items the candidates of the next fills.
+func (p *packer) offer(items []int) {
+	f := &p.filler
+	if f.free == nil {
+		f.free, f.scarcity = make([]int64, max(p.dims, inlineDims)), make([]float64, max(p.dims, inlineDims))
+	}
+	f.offered = f.offered[:0]
+	for _, i := range items {
+		it := &p.items[i]
+		c := candidate{value: it.value, item: int32(i), left: int32(it.left), simple: p.dims <= inlineDims && len(it.adds)+len(it.caps) == 0}
+		copy(c.demand[:], it.demand)
+		f.offered = append(f.offered, c)
+	}
+	f.live = slices.Grow(f.live[:0], len(items))[:len(items)]
 }
 
 // fill adds candidates to the draft until a bin with the given room takes no more. Each step takes the item with the
 // most value for its share of what is still free. That steers the bin towards running out of all resources at once.
-func (p *packer) fill(room []int64, candidates []int, except int) {
+func (p *packer) fill(room []int64, except int) {
 	d, f := &p.draft, &p.filler
-	if f.free == nil {
-		f.free, f.scarcity = make([]int64, p.dims), make([]float64, p.dims)
-	}
-	free, scarcity := f.free, f.scarcity
-	f.live = append(f.live[:0], candidates...)
-	for live := f.live; ; {
-		for r := range free {
-			free[r] = room[r] - d.load[r]
-			scarcity[r] = 1 / float64(max(free[r], 1))
+	for live := f.offered; ; {
+		for r := range p.dims {
+			f.free[r] = room[r] - d.load[r]
+			f.scarcity[r] = 1 / float64(max(f.free[r], 1))
 		}
+		free, scarcity := (*[inlineDims]int64)(f.free), (*[inlineDims]float64)(f.scarcity)
 		p.work += 2*len(live) + 4
 		best, bestValue, bestSize, kept := -1, 0.0, 1.0, 0
-	next:
-		for _, i := range live {
-			it := &p.items[i]
-			size := 1e-12
-			for r, n := range it.demand {
-				if n > free[r] {
-					continue next
-				}
-				size += float64(float64(n) * scarcity[r])
-			}
-			if i == except || d.taken[i] >= it.left || len(it.adds)+len(it.caps) > 0 && d.permitted(it) < 1 {
+		for at := range live {
+			c := &live[at]
+			// One test of the sign bits is much quicker than three tests that the processor cannot predict.
+			if (free[0]-c.demand[0])|(free[1]-c.demand[1])|(free[2]-c.demand[2]) < 0 {
 				continue
 			}
-			live[kept] = i
-			kept++
-			if it.value*bestSize > bestValue*size {
-				best, bestValue, bestSize = i, it.value, size
+			i := int(c.item)
+			if i == except || d.taken[i] >= int(c.left) {
+				continue
 			}
+			size := 1e-12 + float64(float64(c.demand[0])*scarcity[0]) + float64(float64(c.demand[1])*scarcity[1]) + float64(float64(c.demand[2])*scarcity[2])
+			if !c.simple {
+				var fits bool
+				if size, fits = p.fitsInFull(&p.items[i], size); !fits {
+					continue
+				}
+			}
+			if c.value*bestSize > bestValue*size {
+				best, bestValue, bestSize = i, c.value, size
+			}
+			f.live[kept] = *c
+			kept++
 		}
 		if best < 0 {
 			return
 		}
-		live = live[:kept]
+		live = f.live[:kept]
 		it := &p.items[best]
 		d.add(best, (d.most(it, room, it.left-d.taken[best])+1)/2)
 	}
 }
 
+// fitsInFull checks an item's counters and further resources against the draft, and adds those resources to its size.
+func (p *packer) fitsInFull(it *item, size float64) (fullSize float64, fits bool) {
+	f := &p.filler
+	for r := inlineDims; r < p.dims; r++ {
+		if it.demand[r] > f.free[r] {
+			return 0, false
+		}
+		size += float64(float64(it.demand[r]) * f.scarcity[r])
+	}
+	return size, len(it.adds)+len(it.caps) == 0 || p.draft.permitted(it) >= 1
+}
+
 // refine tries to raise the value of a filled draft. Each try takes out one copy of an item and fills the gap with
 // others.
-func (p *packer) refine(room []int64, candidates []int, tries int) {
+func (p *packer) refine(room []int64, tries int) {
 	d, f := &p.draft, &p.filler
 	f.best = append(f.best[:0], d.shares...)
 	value := d.value
@@ -68,7 +110,7 @@ func (p *packer) refine(room []int64, candidates []int, tries int) {
 		f.trial = append(f.trial[:0], f.best...)
 		f.trial[at].Count--
 		d.reset(f.trial)
-		p.fill(room, candidates, f.trial[at].Item)
+		p.fill(room, f.trial[at].Item)
 		failures++
 		if d.value > value*(1+tolerance) {
 			f.best, value, failures = append(f.best[:0], d.shares...), d.value, 0
@@ -83,8 +125,9 @@ const maxRefinements = 20
 func (p *packer) bestFill(k int, candidates []int) {
 	room := p.binTypes[k].room
 	p.draft.reset(nil)
-	p.fill(room, candidates, -1)
-	p.refine(room, candidates, maxRefinements)
+	p.offer(candidates)
+	p.fill(room, -1)
+	p.refine(room, maxRefinements)
 }
 
 // maxCandidates bounds the items that one fill looks at.
