@@ -45,11 +45,8 @@ func (h *Handoff) open(step *Step, cluster Cluster, due []*heldNode, waiting map
 		n.due = cmp.Or(n.due, now)
 		overdue = overdue || min(now.Sub(n.due), now.Sub(h.lastOpened)) >= limit
 	}
-	// No two nodes open at quite the same moment, and the first makes the scheduler try the second's pods too soon. So a
-	// few nodes take turns, unless a pod needs the others to be there.
-	needsOthers := func(n *heldNode) bool { return slices.ContainsFunc(n.pods, kube.DependsOnOthers) }
-	if few && !overdue && len(due) > 1 && !slices.ContainsFunc(due, needsOthers) {
-		due = []*heldNode{slices.MinFunc(due, func(a, b *heldNode) int { return a.due.Compare(b.due) })}
+	if few && !overdue && len(due) > 1 {
+		due = nextTurn(cluster, due)
 	}
 
 	quiet, confirmFor := idleFor >= quietFor, confirmAfter+confirmWrites*h.WriteTakes
@@ -73,4 +70,38 @@ func (h *Handoff) open(step *Step, cluster Cluster, due []*heldNode, waiting map
 			n.opened, h.lastOpened = now, now
 		}
 	}
+}
+
+// nextTurn returns the node to open next, or all of them if none can open alone. No two nodes open at quite the same
+// moment, and the first makes the scheduler try the second's pods too soon, so taking turns keeps more nominations.
+func nextTurn(cluster Cluster, due []*heldNode) []*heldNode {
+	if slices.ContainsFunc(due, func(n *heldNode) bool { return slices.ContainsFunc(n.pods, kube.DependsOnOthers) }) {
+		return due
+	}
+	for _, n := range slices.SortedStableFunc(slices.Values(due), func(a, b *heldNode) int { return a.due.Compare(b.due) }) {
+		if !n.wouldDraw(cluster, due) {
+			return []*heldNode{n}
+		}
+	}
+	return due
+}
+
+// wouldDraw reports whether the node, if it opened alone, could take a pod that the plan has a reason to keep on
+// another. That is a pod with an affinity or a spread, or a replica of one of the node's own pods.
+func (n *heldNode) wouldDraw(cluster Cluster, due []*heldNode) bool {
+	allocatable := n.node.Status.Allocatable
+	spareCores, spareBytes := allocatable.Cpu().AsApproximateFloat64(), allocatable.Memory().AsApproximateFloat64()
+	owners := map[string]bool{}
+	for _, pod := range slices.Concat(cluster.PodsOn(n.node.Name), n.pods) {
+		cores, bytes := kube.CoresAndBytes(pod)
+		spareCores, spareBytes = spareCores-cores, spareBytes-bytes
+		owners[kube.OwnerUID(pod)] = true
+	}
+	delete(owners, "")
+	drawn := func(pod *corev1.Pod) bool {
+		cores, bytes := kube.CoresAndBytes(pod)
+		keptApart := pod.Spec.Affinity != nil || len(pod.Spec.TopologySpreadConstraints) > 0 || owners[kube.OwnerUID(pod)]
+		return keptApart && cores <= spareCores && bytes <= spareBytes
+	}
+	return slices.ContainsFunc(due, func(other *heldNode) bool { return other != n && slices.ContainsFunc(other.pods, drawn) })
 }

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
+	"k8s.io/apimachinery/pkg/api/resource"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 )
 
 // crowd is several held nodes that are Ready at once. Their pods are bound as soon as they open.
@@ -79,6 +81,39 @@ func TestNodesTakeTurnsWhileFewPodsWait(t *testing.T) {
 		"many, and no quiet moment":    {newCrowd(40, corev1.PodSpec{}), time.Hour, []string{"a 1s", "b 1s", "c 1s"}},
 	} {
 		if got := c.crowd.openings(t, c.busyFor); !slices.Equal(got, c.want) {
+			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestANodeDoesNotOpenAloneIfItWouldDrawPodsThatWerePlannedApart(t *testing.T) {
+	cpu := func(cores string) corev1.ResourceList {
+		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cores)}
+	}
+	replica := func(pod *corev1.Pod) {
+		pod.OwnerReferences = []metav1.OwnerReference{{UID: "web", Controller: new(true)}}
+	}
+	prefers := func(pod *corev1.Pod) {
+		pod.Spec.Affinity = &corev1.Affinity{PodAntiAffinity: &corev1.PodAntiAffinity{}}
+	}
+	inTurn, together := []string{"a 300ms", "b 600ms", "c 900ms"}, []string{"a 300ms", "b 300ms", "c 300ms"}
+	for name, c := range map[string]struct {
+		edit  func(*corev1.Pod)
+		cores []string
+		want  []string
+	}{
+		"unrelated pods":             {func(*corev1.Pod) {}, []string{"4", "4", "4"}, inTurn},
+		"replicas":                   {replica, []string{"4", "4", "4"}, together},
+		"pods with a preference":     {prefers, []string{"4", "4", "4"}, together},
+		"replicas on full nodes":     {replica, []string{"1", "1", "1"}, inTurn},
+		"the roomy node opens after": {replica, []string{"4", "1", "1"}, []string{"b 300ms", "c 600ms", "a 900ms"}},
+	} {
+		crowd := newCrowd(1, corev1.PodSpec{Containers: []corev1.Container{{Resources: corev1.ResourceRequirements{Requests: cpu("1")}}}})
+		for i, node := range []string{"a", "b", "c"} {
+			crowd.nodes[node].Status.Allocatable = cpu(c.cores[i])
+			c.edit(crowd.waiting[node][0])
+		}
+		if got := crowd.openings(t, 0); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
 		}
 	}
