@@ -11,6 +11,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"testing"
 
 	"github.com/aws/aws-sdk-go-v2/aws"
@@ -199,9 +200,14 @@ func TestIsolatedCallsNeitherPricingNorIAM(t *testing.T) {
 }
 
 // unsent stands in for the network: it notes each request's host, and fails as a pod without DNS would.
-type unsent struct{ hosts []string }
+type unsent struct {
+	mu    sync.Mutex
+	hosts []string
+}
 
 func (u *unsent) Do(request *http.Request) (*http.Response, error) {
+	u.mu.Lock()
+	defer u.mu.Unlock()
 	u.hosts = append(u.hosts, request.URL.Host)
 	return nil, &net.OpError{Op: "dial", Err: &net.DNSError{Err: "i/o timeout", Name: request.URL.Host, IsTimeout: true}}
 }
