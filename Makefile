@@ -26,9 +26,11 @@ test: control-plane
 
 test-all: test test-external test-race
 
-# The race detector needs a C compiler. It runs on the engine's packages that start goroutines, and on one whole controller.
+# The race detector needs a C compiler. Two tests of memory limits run only in "make test", because the detector's
+# own memory would count against those limits.
 test-race: control-plane
-	CGO_ENABLED=1 go test -race -timeout 30m ./engine/internal/act/... ./engine/internal/observe/...
+	CGO_ENABLED=1 go test -race -timeout 30m -skip '^(TestGuestsThatFail|TestAnEvaluationCannotBuildHugeValues)$$' \
+		./engine/... ./plugins/... ./policies/... ./ui/...
 	CGO_ENABLED=1 GOFLAGS="$$(go env GOFLAGS) -race" go test -timeout 30m -run '^TestScaleUp$$' ./test/e2e
 
 # The tests that need a program other than Go. They carry the build tag "external" and are named TestExternal*.
