@@ -111,6 +111,9 @@ func (r *reconciler) eachClaim(ctx context.Context, reader client.Reader, pool *
 	settings := fleet.EncodeDrainSettings(pool)
 	var errs []error
 	for i := range claims.Items {
+		if upToDate(&claims.Items[i], pool, settings) {
+			continue
+		}
 		// Only the metadata is edited, so the rest is not worth copying.
 		claim := &v1alpha1.NodeClaim{ObjectMeta: *claims.Items[i].ObjectMeta.DeepCopy()}
 		errs = append(errs, r.edit(ctx, claim, func() {
@@ -122,6 +125,12 @@ func (r *reconciler) eachClaim(ctx context.Context, reader client.Reader, pool *
 		}))
 	}
 	return errors.Join(errs...)
+}
+
+// upToDate reports whether a claim of a living pool needs no edit. Each new claim brings a pass over all the others.
+func upToDate(claim *v1alpha1.NodeClaim, pool *v1alpha1.NodePool, drainSettings string) bool {
+	return pool.DeletionTimestamp == nil && slices.Contains(claim.OwnerReferences, launch.Owner(pool)) &&
+		claim.Annotations[v1alpha1.AnnotationDrainSettings] == drainSettings && !metav1.HasAnnotation(claim.ObjectMeta, v1alpha1.AnnotationPoolDeleted)
 }
 
 // edit patches an object if the edit changes it. A patch replaces whole lists, so it must not land on a newer version.

@@ -106,6 +106,7 @@ func beingReplacedToSave(node *fleet.Node) bool {
 // are still appraised, so that their status shows the saving that is forgone.
 func (d *decider) candidates(p *pool, held map[string]*Blocker) []*consolidation.Candidate {
 	var candidates []*consolidation.Candidate
+	canary := d.awaitingCanary(p)
 	for _, node := range p.nodes {
 		if node.Empty() && d.spare[node.Name] == nil || !d.free(node) {
 			continue
@@ -122,7 +123,7 @@ func (d *decider) candidates(p *pool, held map[string]*Blocker) []*consolidation
 			continue
 		}
 		if why == nil {
-			why = cmp.Or(d.obstacle(p, node, v1alpha1.ReasonUnderutilized), d.awaitingCanary(p), d.keptForSwing(p, node))
+			why = cmp.Or(d.obstacle(p, node, v1alpha1.ReasonUnderutilized), canary, d.keptForSwing(p, node))
 		}
 		if why != nil {
 			held[node.Name] = why

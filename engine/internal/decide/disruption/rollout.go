@@ -16,7 +16,7 @@ import (
 // replacement has proved yet. That first replacement is the rollout's canary.
 func (d *decider) awaitingCanary(p *pool) *Blocker {
 	isCanary := func(node *fleet.Node) bool {
-		return (node.Move() != nil && !finishing(node) || d.taken[node.Name]) && len(d.changes[node.Name]) > 0 && !d.proved(p, d.changes[node.Name])
+		return (node.Move() != nil && !finishing(node) || d.taken[node.Name]) && len(d.changes[node.Name]) > 0 && !p.proved(d.changes[node.Name])
 	}
 	if p.settings.Canary != v1alpha1.CanaryNone && slices.ContainsFunc(p.nodes, isCanary) {
 		return &Blocker{Reason: BlockedRollout, Object: p.name, Message: "a rollout goes one node at a time until a replacement's pods are Ready"}
@@ -24,25 +24,35 @@ func (d *decider) awaitingCanary(p *pool) *Blocker {
 	return nil
 }
 
-// proved reports whether a drift move has launched a node that has today's settings and runs Ready pods. A node that
-// is older than the pool's last failed move proves nothing.
-func (w *World) proved(p *pool, changes []drift.Change) bool {
+// proved reports whether a replacement has shown that nodes with some changes work. An image proves nothing about the
+// image of another architecture.
+func (p *pool) proved(changes []drift.Change) bool {
+	return slices.ContainsFunc(p.provedImages(), func(image string) bool {
+		return !slices.ContainsFunc(changes, func(c drift.Change) bool { return c.Field == drift.FieldImage && c.New != image })
+	})
+}
+
+// provedImages returns the images of the nodes that a drift move launched, and that have today's settings and run Ready
+// pods. A node that is older than the pool's last failed move proves nothing.
+func (w *World) provedImages(p *pool) (images []string) {
 	var failed time.Time
 	for _, node := range p.nodes {
 		if w.failedRollout(node) && node.AbandonedMove().Since.After(failed) {
 			failed = node.AbandonedMove().Since.Time
 		}
 	}
-	return slices.ContainsFunc(p.nodes, func(node *fleet.Node) bool {
+	for _, node := range p.nodes {
 		own, known := w.changes[node.Name]
-		if node.Claim.Spec.Reason != v1alpha1.ReasonDrifted || !known || len(own) > 0 || !node.InService() || w.Replacing(node) != nil {
-			return false
+		image := node.Claim.Status.ImageID
+		if node.Claim.Spec.Reason != v1alpha1.ReasonDrifted || !known || len(own) > 0 || !node.InService() || slices.Contains(images, image) {
+			continue
 		}
-		// An image proves nothing about the image of another architecture.
-		otherImage := slices.ContainsFunc(changes, func(c drift.Change) bool { return c.Field == drift.FieldImage && c.New != node.Claim.Status.ImageID })
-		return !otherImage && node.Claim.CreationTimestamp.After(failed) &&
-			slices.ContainsFunc(node.Movable(), func(pod scheduling.Pod) bool { return kube.Ready(pod.Object) })
-	})
+		ready := slices.ContainsFunc(node.Movable(), func(pod scheduling.Pod) bool { return kube.Ready(pod.Object) })
+		if ready && w.Replacing(node) == nil && node.Claim.CreationTimestamp.After(failed) {
+			images = append(images, image)
+		}
+	}
+	return images
 }
 
 // halt says why a pool's rollout has stopped, or returns nil. While it has, no move of any kind puts pods on new nodes.

@@ -5,6 +5,7 @@ package disruption
 import (
 	"cmp"
 	"slices"
+	"sync"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -65,6 +66,8 @@ type pool struct {
 	size, out int
 	// finishing counts those of out that only wait for Jobs.
 	finishing int
+	// provedImages is worked out once, because a rollout asks for it for each node that it considers.
+	provedImages func() []string
 }
 
 // Observe prepares a fleet for one round, and updates the memory with it.
@@ -80,6 +83,7 @@ func Observe(f *fleet.Fleet, settings Settings, memory *Memory, pacer *drain.Pac
 	for _, listed := range f.Snapshot.Pools {
 		if resolved := f.Pools[listed.Name]; len(members[listed.Name]) > 0 && resolved.Object.DeletionTimestamp == nil {
 			p := newPool(resolved, members[listed.Name])
+			p.provedImages = sync.OnceValue(func() []string { return w.provedImages(p) })
 			w.pools, w.poolByName[p.name] = append(w.pools, p), p
 			w.findDrift(p)
 		}

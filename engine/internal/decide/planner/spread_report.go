@@ -18,7 +18,10 @@ type replicaNode struct {
 
 // layout is where a finished search leaves one workload.
 type layout struct {
+	// bins are the nodes that receive replicas, and then the fullest other node of each zone.
 	bins []replicaNode
+	// elsewhere counts the replicas on the remaining nodes, of which there may be thousands.
+	elsewhere int
 	// chosen counts the replicas whose node this search chose. It leaves out those that an earlier plan had placed.
 	chosen int
 }
@@ -57,23 +60,36 @@ func (s *search) layouts() []layout {
 		}
 	}
 	for i, w := range s.workloads.all {
-		receiving := map[int]bool{}
-		for _, h := range layouts[i].bins {
-			if h.bin.node != isNew {
-				receiving[h.bin.node] = true
-			}
-		}
-		for _, node := range slices.Sorted(maps.Keys(w.running)) {
-			if !receiving[node] && !s.without.Has(node) {
-				layouts[i].bins = append(layouts[i].bins, replicaNode{&bin{node: node}, w.running[node]})
-			}
-		}
+		s.addUntouched(&layouts[i], w.running)
 	}
 	return layouts
 }
 
+// addUntouched adds the replicas on the nodes that the search neither removes nor gives more of them.
+func (s *search) addUntouched(l *layout, running perNode) {
+	receiving := map[int]bool{}
+	for _, h := range l.bins {
+		receiving[h.bin.node] = true
+	}
+	type held struct{ node, replicas int }
+	fullest := map[int32]held{}
+	for node, replicas := range running {
+		if receiving[node] || s.without.Has(node) {
+			continue
+		}
+		l.elsewhere += replicas
+		if zone := s.cluster.zoneOf(node); replicas > fullest[zone].replicas {
+			fullest[zone] = held{node, replicas}
+		}
+	}
+	for _, zone := range slices.Sorted(maps.Keys(fullest)) {
+		l.bins = append(l.bins, replicaNode{&bin{node: fullest[zone].node}, fullest[zone].replicas})
+		l.elsewhere -= fullest[zone].replicas
+	}
+}
+
 func (s *search) spreadOf(l layout) spreadState {
-	var state spreadState
+	state := spreadState{replicas: l.elsewhere}
 	var zones []int32
 	for _, h := range l.bins {
 		state.replicas, state.mostOnNode = state.replicas+h.replicas, max(state.mostOnNode, h.replicas)

@@ -154,7 +154,7 @@ func (s *State) Fleet(ctx context.Context) (*fleet.Fleet, error) {
 	objects.Today = s.todayFor(ctx, objects.Claims, inFlight.Failures)
 	objects.Pods = make(map[string][]scheduling.Pod, len(objects.Nodes)+1)
 	for _, node := range objects.Nodes {
-		objects.Pods[node.Name] = fleet.Named(s.PodsOn(node.Name))
+		objects.Pods[node.Name] = s.namedPodsOn(node.Name)
 	}
 	// Unbound pods are read last. A pod that is bound meanwhile is then missed once, where counting it twice would buy a node.
 	objects.Pods[""] = fleet.Named(s.PodsOn(""))
