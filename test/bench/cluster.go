@@ -125,7 +125,15 @@ func watchPods(ctx context.Context, c *harness.Cluster) (*podTimes, error) {
 		}
 	}
 	informer := informers.NewSharedInformerFactory(c.Clientset, 0).Core().V1().Pods().Informer()
-	_, err := informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: note, UpdateFunc: func(_, object any) { note(object) }})
+	err := informer.SetTransform(func(object any) (any, error) {
+		pod := object.(*corev1.Pod)
+		pod.ManagedFields, pod.Spec = nil, corev1.PodSpec{}
+		return pod, nil
+	})
+	if err != nil {
+		return nil, err
+	}
+	_, err = informer.AddEventHandler(toolscache.ResourceEventHandlerFuncs{AddFunc: note, UpdateFunc: func(_, object any) { note(object) }})
 	go informer.RunWithContext(ctx)
 	return p, err
 }

@@ -22,6 +22,8 @@ import (
 const (
 	podsPerNode = 30
 	batchWindow = time.Second
+	// The fleet grows by at most nodesAtOnce, since kube-scheduler tries every pending pod again for each new node.
+	nodesAtOnce = 1000
 )
 
 var fleetNodes = flag.Int("nodes", 1000, "nodes of the controller section's cluster, each with 30 pods")
@@ -30,10 +32,18 @@ func init() {
 	register("controller", "one new pod in a large cluster that Purlin launched (real control plane, simulated cloud; Linux only)", benchController)
 }
 
+// controllerTargets returns the most seconds from a pending pod to its launch, and the most MiB.
+func controllerTargets() (seconds, mib float64) {
+	if *fleetNodes > 1000 {
+		return 1, 1024
+	}
+	return 0.5, 400
+}
+
 func benchController(ctx context.Context, r *report) error {
-	ctx, cancel := context.WithTimeout(ctx, 30*time.Minute)
+	ctx, cancel := context.WithTimeout(ctx, time.Hour)
 	defer cancel()
-	c, err := startOnEC2(ctx)
+	c, err := startOnEC2With(ctx, harness.Options{Large: *fleetNodes > 1000})
 	if err != nil {
 		return err
 	}
@@ -69,7 +79,8 @@ func benchController(ctx context.Context, r *report) error {
 	}
 	warm := slices.Sorted(slices.Values(delays[1:]))
 	size := fmt.Sprintf("%d nodes, %d pods", *fleetNodes, *fleetNodes*podsPerNode)
-	r.atMost("pending to CreateFleet, past the batch window: worst", warm[len(warm)-1], 0.5, "s", fmt.Sprintf("median %.2f s of %d; %s", warm[len(warm)/2], len(warm), size))
+	target, _ := controllerTargets()
+	r.atMost("pending to CreateFleet, past the batch window: worst", warm[len(warm)-1], target, "s", fmt.Sprintf("median %.2f s of %d; %s", warm[len(warm)/2], len(warm), size))
 	r.figure("the same with no launch template yet", delays[0], "s", "")
 	if err := reportPeak(r, "peak memory, over the growth and those launches", peak()); err != nil {
 		return err
@@ -111,7 +122,9 @@ func growFleet(ctx context.Context, c *harness.Cluster, pods *podTimes) error {
 	if err := errors.Join(c.Client.Create(ctx, pool), c.Client.Create(ctx, owner)); err != nil {
 		return err
 	}
-	create := func(count, total int, pod func(int) *corev1.Pod) error {
+	total := 0
+	create := func(count int, pod func(int) *corev1.Pod) error {
+		total += count
 		var group errgroup.Group
 		group.SetLimit(16)
 		for i := range count {
@@ -130,14 +143,18 @@ func growFleet(ctx context.Context, c *harness.Cluster, pods *podTimes) error {
 			return harness.Want(ready == total, "%d of %d pods are Ready", ready, total)
 		})
 	}
-	if err := create(*fleetNodes, *fleetNodes, func(i int) *corev1.Pod { return servicePod(fmt.Sprint("first-", i), "first", "250m", true) }); err != nil {
-		return err
+	for done := 0; done < *fleetNodes; done += nodesAtOnce {
+		first := func(i int) *corev1.Pod { return servicePod(fmt.Sprint("first-", done+i), "first", "250m", true) }
+		if err := create(min(nodesAtOnce, *fleetNodes-done), first); err != nil {
+			return err
+		}
+		fmt.Printf("  %d nodes at %s\n", total, time.Now().Format(time.TimeOnly))
 	}
 	var nodes corev1.NodeList
 	if err := c.Client.List(ctx, &nodes); err != nil {
 		return err
 	}
-	err := create(*fleetNodes*(podsPerNode-1), *fleetNodes*podsPerNode, func(i int) *corev1.Pod {
+	err := create(*fleetNodes*(podsPerNode-1), func(i int) *corev1.Pod {
 		pod := servicePod(fmt.Sprint("service-", i), fmt.Sprint("service-", i%500), "250m", false)
 		pod.Spec.NodeName = nodes.Items[i/(podsPerNode-1)].Name
 		return pod
@@ -165,6 +182,7 @@ func reportPeak(r *report, name string, mib float64) error {
 	if mib == 0 {
 		return errors.New("/proc gave no memory figures; this section needs Linux")
 	}
-	r.atMost(name, mib, 400, "MiB", "resident, with the binary's own pages and any child process")
+	_, target := controllerTargets()
+	r.atMost(name, mib, target, "MiB", "resident, with the binary's own pages and any child process")
 	return nil
 }

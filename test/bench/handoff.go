@@ -7,6 +7,9 @@ import (
 	"math/rand/v2"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/test/awssim"
 	"purlin.dev/purlin/test/internal/harness"
 	"purlin.dev/purlin/test/internal/kubelet"
@@ -38,12 +41,13 @@ func benchHandoff(ctx context.Context, r *report) error {
 			return err
 		}
 		var medians []float64
+		boots := newPairedBoots()
 		for _, mode := range []string{"with", "without"} {
 			name := workload[0] + ", " + mode
 			if *onlyRun != "" && *onlyRun != name {
 				continue
 			}
-			got, err := runHandoff(ctx, workload[1], mode == "with")
+			got, err := runHandoff(ctx, workload[1], mode == "with", boots)
 			if err != nil {
 				return fmt.Errorf("%s: %w", name, err)
 			}
@@ -75,7 +79,47 @@ type handoffResult struct {
 
 func scaled(d time.Duration) time.Duration { return time.Duration(float64(d) / *timeScale) }
 
-func runHandoff(ctx context.Context, workload string, handoff bool) (result handoffResult, err error) {
+// pairedBoots gives a planned node the same boot in each run. A few nodes hold most of the pods, so fresh draws would
+// move the median pod's start by more than the hand-off does.
+type pairedBoots struct {
+	random *rand.Rand
+	drawn  map[bootKey]time.Duration
+}
+
+// bootKey stands for one planned node. twin counts the earlier nodes of the run that are like it.
+type bootKey struct {
+	instanceType, zone string
+	pods, twin         int
+}
+
+func newPairedBoots() *pairedBoots {
+	return &pairedBoots{rand.New(rand.NewPCG(uint64(*seed), 1)), map[bootKey]time.Duration{}}
+}
+
+// forRun returns the boots of one run. They take 30 to 90 s, and the third node that is ever drawn never joins.
+func (b *pairedBoots) forRun(ctx context.Context, c *harness.Cluster) func(awssim.Instance) kubelet.Boot {
+	booted := map[bootKey]bool{}
+	return func(instance awssim.Instance) kubelet.Boot {
+		var claim v1alpha1.NodeClaim
+		if err := c.Client.Get(ctx, client.ObjectKey{Name: instance.Tags[v1alpha1.LabelNodeClaim]}, &claim); err != nil {
+			fmt.Printf("  the boot of %s is not paired: %v\n", instance.ID, err)
+		}
+		key := bootKey{instanceType: instance.Type, zone: instance.Zone, pods: len(claim.Spec.Pods)}
+		for booted[key] {
+			key.twin++
+		}
+		booted[key] = true
+		if _, known := b.drawn[key]; !known {
+			b.drawn[key] = scaled(30*time.Second + time.Duration(b.random.Int64N(int64(time.Minute))))
+			if len(b.drawn) == 3 {
+				b.drawn[key] = kubelet.Forever
+			}
+		}
+		return kubelet.Boot{Delay: b.drawn[key]}
+	}
+}
+
+func runHandoff(ctx context.Context, workload string, handoff bool, boots *pairedBoots) (result handoffResult, err error) {
 	ctx, cancel := context.WithTimeout(ctx, 15*time.Minute)
 	defer cancel()
 	c, err := startOnEC2(ctx)
@@ -83,13 +127,7 @@ func runHandoff(ctx context.Context, workload string, handoff bool) (result hand
 		return result, err
 	}
 	defer c.Stop()
-	random, boots := rand.New(rand.NewPCG(1, 1)), 0
-	c.Kubelets.OnBoot(func(awssim.Instance) kubelet.Boot {
-		if boots++; boots == 3 {
-			return kubelet.Boot{Delay: kubelet.Forever}
-		}
-		return kubelet.Boot{Delay: scaled(30*time.Second + time.Duration(random.Int64N(int64(time.Minute))))}
-	})
+	c.Kubelets.OnBoot(boots.forRun(ctx, c))
 
 	pods, err := watchPods(ctx, c)
 	if err != nil {

@@ -17,7 +17,7 @@ func init() {
 	register("scale", "ten times the pods", tenTimesThePods)
 }
 
-var seed = flag.Int("seed", 1, "of the planner's workloads; the price targets are stated for 1, and with another Purlin need only be no dearer")
+var seed = flag.Int("seed", 1, "of the workloads and the boots; the price targets are stated for 1, and with another Purlin need only be no dearer")
 
 // outcome is a plan and the process that made it.
 type outcome struct {

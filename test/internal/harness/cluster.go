@@ -56,6 +56,8 @@ type Options struct {
 	// DefaultRates runs kube-scheduler and kube-controller-manager at their default request rates, under API Priority
 	// and Fairness, as on EKS. Otherwise each may make 1,000 requests a second, and the API server queues none.
 	DefaultRates bool
+	// Large sizes the control plane's memory and etcd's quota for up to 150,000 pods.
+	Large bool
 	// Controllers are added to kube-controller-manager's, such as "cronjob-controller".
 	Controllers                    []string
 	APIServerFlags, SchedulerFlags []string

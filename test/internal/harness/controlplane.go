@@ -39,6 +39,9 @@ func (c *Cluster) spawnTool(ctx context.Context, name string, args ...string) (*
 	if err != nil {
 		return nil, err
 	}
+	if c.options.Large {
+		return c.Spawn(path, args, []string{"GOMEMLIMIT=6GiB", "ETCD_QUOTA_BACKEND_BYTES=8589934592"})
+	}
 	// Memory is cheaper here than the CPU time of collecting it.
 	return c.Spawn(path, args, []string{"GOGC=400", "GOMEMLIMIT=3GiB"})
 }
