@@ -56,8 +56,13 @@ func (d *daemonRoom) keep(n *heldNode, now time.Time) bool {
 			safe = append(safe, pod)
 		}
 	}
+	// The cached Node may still show a taint that has passed, and which would seem to keep every DaemonSet away.
+	started := *node
+	started.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool {
+		return setByKubernetes(t) || kube.HasTaint(n.claim.Spec.StartupTaints, t)
+	})
 	for _, set := range d.cluster.DaemonSets() {
-		if kube.RunsOn(set, node) && !slices.ContainsFunc(safe, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) }) {
+		if kube.RunsOn(set, &started) && !slices.ContainsFunc(safe, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) }) {
 			return false
 		}
 	}

@@ -193,5 +193,9 @@ func (n *heldNode) blocksItsOwnStart() bool {
 	taints := slices.DeleteFunc(kube.WithoutTaints(n.node.Spec.Taints, corev1.TaintNodeUnschedulable), func(t corev1.Taint) bool {
 		return kube.HasTaint(n.claim.Spec.Taints, t)
 	})
+	// Every pod tolerates this taint by default, and a node keeps it for some seconds after it is Ready.
+	taints = slices.DeleteFunc(taints, func(t corev1.Taint) bool {
+		return t.Key == corev1.TaintNodeNotReady && t.Effect == corev1.TaintEffectNoExecute
+	})
 	return len(taints) > 0 && slices.ContainsFunc(n.pods, func(pod *corev1.Pod) bool { return kube.ToleratesAll(pod.Spec.Tolerations, taints) })
 }

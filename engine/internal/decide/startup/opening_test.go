@@ -7,6 +7,7 @@ import (
 	"testing"
 	"time"
 
+	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/resource"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -115,6 +116,27 @@ func TestANodeDoesNotOpenAloneIfItWouldDrawPodsThatWerePlannedApart(t *testing.T
 		}
 		if got := crowd.openings(t, 0); !slices.Equal(got, c.want) {
 			t.Errorf("%s: got %v, want %v", name, got, c.want)
+		}
+	}
+}
+
+func TestATaintOfAnUnreadyNodeDoesNotCostItsDaemonSetsTheirRoom(t *testing.T) {
+	// Admission gives every pod this toleration.
+	usual := corev1.Toleration{Key: corev1.TaintNodeNotReady, Operator: corev1.TolerationOpExists, Effect: corev1.TaintEffectNoExecute}
+	for name, c := range map[string]struct {
+		effect     corev1.TaintEffect
+		toleration corev1.Toleration
+		want       string
+	}{
+		"the taint that goes last":         {corev1.TaintEffectNoExecute, usual, "open 3.1s"},
+		"one that a stale Node still has":  {corev1.TaintEffectNoSchedule, usual, "open 3.1s"},
+		"one that the planned pod ignores": {corev1.TaintEffectNoSchedule, corev1.Toleration{Operator: corev1.TolerationOpExists}, "open 300ms"},
+	} {
+		s := newScene()
+		s.daemons, s.pod.Spec.Tolerations = []*appsv1.DaemonSet{{}}, []corev1.Toleration{c.toleration}
+		s.node.Spec.Taints = append(s.node.Spec.Taints, corev1.Taint{Key: corev1.TaintNodeNotReady, Effect: c.effect})
+		if got := s.play(func(time.Duration) bool { return false }); !slices.Contains(got, c.want) {
+			t.Errorf("%s: got %v, want %s", name, got, c.want)
 		}
 	}
 }
