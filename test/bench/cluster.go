@@ -105,6 +105,18 @@ func (p *podTimes) waitsSince(start time.Time) (waits []time.Duration) {
 	return waits
 }
 
+// stillWaiting counts the pods that have been unschedulable and have never been Ready.
+func (p *podTimes) stillWaiting() (waiting int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for name := range p.unschedulable {
+		if p.ready[name].IsZero() {
+			waiting++
+		}
+	}
+	return waiting
+}
+
 func watchPods(ctx context.Context, c *harness.Cluster) (*podTimes, error) {
 	p := &podTimes{unschedulable: map[string]time.Time{}, ready: map[string]time.Time{}}
 	note := func(object any) {

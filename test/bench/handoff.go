@@ -137,13 +137,11 @@ func runHandoff(ctx context.Context, workload string, handoff bool, boots *paire
 	if err != nil {
 		return result, err
 	}
-	await := func(what string, times map[string]time.Time) error {
-		return c.Await(ctx, func() error {
-			n := pods.count(times)
-			return harness.Want(n == total, "%d of %d pods are %s", n, total, what)
-		})
-	}
-	if err := await("unschedulable", pods.unschedulable); err != nil {
+	err = c.Await(ctx, func() error {
+		n := pods.count(pods.unschedulable)
+		return harness.Want(n == total, "%d of %d pods are unschedulable", n, total)
+	})
+	if err != nil {
 		return result, err
 	}
 	if _, err := c.StartPurlin(harness.PurlinOptions{Flags: []string{
@@ -153,7 +151,12 @@ func runHandoff(ctx context.Context, workload string, handoff bool, boots *paire
 	}}); err != nil {
 		return result, err
 	}
-	if err := await("Ready", pods.ready); err != nil {
+	// The Ready pods cannot simply be counted, since an evicted pod and its successor would both count.
+	err = c.Await(ctx, func() error {
+		n := pods.stillWaiting()
+		return harness.Want(n == 0, "%d pods have yet to be Ready", n)
+	})
+	if err != nil {
 		return result, fmt.Errorf("%w\n%s", err, c.Report())
 	}
 
