@@ -23,7 +23,7 @@ import (
 const recheckSpare = 5 * time.Second
 
 func isFixed(pool *scheduling.Pool) bool    { return pool.Fixed }
-func hasMinimum(pool *scheduling.Pool) bool { return !pool.Fixed }
+func hasMinimum(pool *scheduling.Pool) bool { return !pool.Fixed && pool.Size > 0 }
 
 // withStanding adds standing capacity to a round's result. A round launches for one purpose, and the others have their
 // turn a moment later. Fixed pools go first, since waiting pods may fit on their nodes. Minimum sizes go last, since
@@ -188,7 +188,10 @@ func Settle(snapshot scheduling.Snapshot, request planner.Request, spare []sched
 		}
 	}
 
-	scenario.Apply(nil, planner.Plan{Nodes: settled.Nodes})
+	// Applying a large plan is slow, and only a minimum size needs to see its nodes.
+	if slices.ContainsFunc(snapshot.Pools, hasMinimum) {
+		scenario.Apply(nil, planner.Plan{Nodes: settled.Nodes})
+	}
 	least, shortOfLeast := poolsize.Fill(scenario.Snapshot(), hasMinimum, counts)
 	settled.Plan, settled.Short = poolsize.Join(poolsize.Join(settled.Plan, fixed), least), append(short, shortOfLeast...)
 	numbers := map[string]int{}
