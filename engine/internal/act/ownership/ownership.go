@@ -127,7 +127,8 @@ func (r *reconciler) eachClaim(ctx context.Context, reader client.Reader, pool *
 	return errors.Join(errs...)
 }
 
-// upToDate reports whether a claim of a living pool needs no edit. Each new claim brings a pass over all the others.
+// upToDate reports whether adopt would leave a claim as it is. Each new claim brings a pass over all the others, and
+// this check saves copying them.
 func upToDate(claim *v1alpha1.NodeClaim, pool *v1alpha1.NodePool, drainSettings string) bool {
 	return pool.DeletionTimestamp == nil && slices.Contains(claim.OwnerReferences, launch.Owner(pool)) &&
 		claim.Annotations[v1alpha1.AnnotationDrainSettings] == drainSettings && !metav1.HasAnnotation(claim.ObjectMeta, v1alpha1.AnnotationPoolDeleted)

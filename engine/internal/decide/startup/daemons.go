@@ -58,9 +58,7 @@ func (d *daemonRoom) keep(n *heldNode, now time.Time) bool {
 	}
 	// The cached Node may still show a taint that has passed, and which would seem to keep every DaemonSet away.
 	started := *node
-	started.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool {
-		return setByKubernetes(t) || kube.HasTaint(n.claim.Spec.StartupTaints, t)
-	})
+	started.Spec.Taints = slices.DeleteFunc(slices.Clone(node.Spec.Taints), func(t corev1.Taint) bool { return expectedToPass(n.claim, t) })
 	for _, set := range d.cluster.DaemonSets() {
 		if kube.RunsOn(set, &started) && !slices.ContainsFunc(safe, func(pod *corev1.Pod) bool { return metav1.IsControlledBy(pod, set) }) {
 			return false

@@ -85,7 +85,7 @@ func (n NewNode) passingTaints() (declared, undeclared []string) {
 		switch {
 		case taint.Effect == corev1.TaintEffectPreferNoSchedule, kube.HasTaint(n.Claim.Spec.Taints, taint),
 			taint.Key == corev1.TaintNodeUnschedulable, taint.Key == v1alpha1.TaintDisrupted:
-		case kube.HasTaint(n.Claim.Spec.StartupTaints, taint), setByKubernetes(taint):
+		case expectedToPass(n.Claim, taint):
 			declared = append(declared, taint.ToString())
 		case nodespec.StartupTaint(nil, taint), slices.ContainsFunc(n.Planned, repels):
 			undeclared = append(undeclared, taint.ToString())
@@ -105,8 +105,10 @@ func (n NewNode) servedByDRA(resource string) bool {
 	})
 }
 
-func setByKubernetes(taint corev1.Taint) bool {
-	return strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
+// expectedToPass reports whether a taint is one of the claim's start-up taints, or one that Kubernetes sets and removes.
+func expectedToPass(claim *v1alpha1.NodeClaim, taint corev1.Taint) bool {
+	return kube.HasTaint(claim.Spec.StartupTaints, taint) ||
+		strings.HasPrefix(taint.Key, "node.kubernetes.io/") || strings.HasPrefix(taint.Key, "node.cloudprovider.kubernetes.io/")
 }
 
 func missingResources(requests, allocatable corev1.ResourceList) []string {

@@ -157,7 +157,7 @@ func (s *State) Fleet(ctx context.Context) (*fleet.Fleet, error) {
 		objects.Pods[node.Name] = s.namedPodsOn(node.Name)
 	}
 	// Unbound pods are read last. A pod that is bound meanwhile is then missed once, where counting it twice would buy a node.
-	objects.Pods[""] = fleet.Named(s.PodsOn(""))
+	objects.Pods[""] = s.namedPodsOn("")
 
 	o := &s.options
 	return fleet.Build(objects, inFlight, fleet.Env{
