@@ -97,6 +97,29 @@ func TestAReplacementThatNeverComesEvictsNothingAndBacksOff(t *testing.T) {
 	f.want(f.types() == "medium", "the move was not made once it could be")
 }
 
+func TestAMoveSaysSoWhenItsReplacementIsLostDuringTheDrain(t *testing.T) {
+	f := newFixture(t)
+	source := f.add(large, f.pods("a", 2, "1500m"))
+	lost := false
+	f.run(time.Hour, func() {
+		if len(f.evicted) > 0 && !lost {
+			lost = true
+			f.deleteClaim(f.machines[slices.IndexFunc(f.machines, func(m *machine) bool { return m != source })])
+		}
+	})
+	f.want(lost && f.ready("a") == 2, "%d pods are Ready", f.ready("a"))
+	abandoned := 0
+	for _, d := range f.decisions.list {
+		for _, step := range d.Spec.Timeline {
+			if step.Step == v1alpha1.StepAbandoned {
+				abandoned++
+				f.want(step.Message == "a replacement came up, but was then lost", "the move was abandoned as %s", step.Message)
+			}
+		}
+	}
+	f.want(abandoned == 1, "%d moves were abandoned", abandoned)
+}
+
 func TestTheNodeThatDisturbsLeastIsDrained(t *testing.T) {
 	for name, c := range map[string]struct {
 		edit     func(*corev1.Pod)

@@ -176,10 +176,13 @@ func (s step) review() (ready bool, problem *abandonReason) {
 			return false, &abandonReason{why: fmt.Sprintf("its replacement was drifted from birth (%s)", w.Changes(node)[again]), backOff: true}
 		}
 	}
-	if found < move.Replacements {
-		return false, &abandonReason{why: "a replacement did not come up", backOff: true}
+	switch {
+	case found >= move.Replacements:
+		return usable == found, nil
+	case move.Phase == v1alpha1.MoveDraining:
+		return false, &abandonReason{why: "a replacement came up, but was then lost", backOff: true}
 	}
-	return usable == found, nil
+	return false, &abandonReason{why: "a replacement did not come up", backOff: true}
 }
 
 // reread returns the first source as the API server has it, with its pods. It returns nil if the Node is gone.
