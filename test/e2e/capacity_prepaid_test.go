@@ -102,6 +102,10 @@ func blockIsFilledAndLeft(t *testing.T, e *harness.Test) {
 		pool.Spec.Disruption.ConsolidateAfter, pool.Spec.Disruption.Patience = "0s", v1alpha1.PatienceLow
 	})
 	awaitBought(e, "block", 2, "map[reserved:2]")
+	// Until the spot node has gone, the pods would return to it.
+	e.Eventually("the move has ended", func() error {
+		return harness.Want(len(e.Nodes("block")) == 1, "the pool has %d nodes", len(e.Nodes("block")))
+	})
 
 	e.Cloud.SetReservationEnd(id, time.Now().Add(39*time.Minute))
 	reread(e, class)
