@@ -3,6 +3,7 @@ package startup
 import (
 	"cmp"
 	"slices"
+	"strings"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -49,7 +50,8 @@ func (h *Handoff) open(step *Step, cluster Cluster, due []*heldNode, waiting map
 		due = nextTurn(cluster, due)
 	}
 
-	quiet, confirmFor := idleFor >= quietFor, confirmAfter+confirmWrites*h.WriteTakes
+	retryComing := few && slices.ContainsFunc(due, func(n *heldNode) bool { return slices.ContainsFunc(n.pods, awaitsTimedRetry) })
+	quiet, confirmFor := idleFor >= quietFor && !retryComing, confirmAfter+confirmWrites*h.WriteTakes
 	confirmed := quiet && idleFor >= confirmFor
 	for _, n := range due {
 		for _, pod := range n.pods {
@@ -70,6 +72,13 @@ func (h *Handoff) open(step *Step, cluster Cluster, due []*heldNode, waiting map
 			n.opened, h.lastOpened = now, now
 		}
 	}
+}
+
+// awaitsTimedRetry reports whether kube-scheduler last tried a pod while the cluster had no node. It tries such a pod
+// again only when its back-off ends, so that try can come after any length of quiet.
+func awaitsTimedRetry(pod *corev1.Pod) bool {
+	verdict, _ := kube.SchedulerVerdict(pod)
+	return strings.HasPrefix(verdict, "no nodes available to schedule pods")
 }
 
 // nextTurn returns the node to open next, or all of them if none can open alone. No two nodes open at quite the same

@@ -87,6 +87,22 @@ func TestNodesTakeTurnsWhileFewPodsWait(t *testing.T) {
 	}
 }
 
+func TestNodesWaitForTheRetryOfPodsThatWereRefusedInAnEmptyCluster(t *testing.T) {
+	refused := func(verdict string) []corev1.PodCondition {
+		return []corev1.PodCondition{{Type: corev1.PodScheduled, Status: corev1.ConditionFalse, Reason: corev1.PodReasonUnschedulable, Message: verdict}}
+	}
+	for verdict, want := range map[string][]string{
+		"no nodes available to schedule pods":                   {"a 10s", "b 10s", "c 10s"},
+		"0/3 nodes are available: 3 node(s) were unschedulable": {"a 300ms", "b 600ms", "c 900ms"},
+	} {
+		crowd := newCrowd(4, corev1.PodSpec{})
+		crowd.waiting["a"][2].Status.Conditions = refused(verdict)
+		if got := crowd.openings(t, 0); !slices.Equal(got, want) {
+			t.Errorf("after %q: got %v, want %v", verdict, got, want)
+		}
+	}
+}
+
 func TestANodeDoesNotOpenAloneIfItWouldDrawPodsThatWerePlannedApart(t *testing.T) {
 	cpu := func(cores string) corev1.ResourceList {
 		return corev1.ResourceList{corev1.ResourceCPU: resource.MustParse(cores)}
