@@ -4,7 +4,6 @@ import (
 	"slices"
 	"strings"
 	"testing"
-	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -24,11 +23,19 @@ func onlyType(pool *v1alpha1.NodePool, instanceType string) *v1alpha1.NodePool {
 func TestPodsReachTheirPlannedNodes(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Options{})
-	joined := 0
+	// One node joins, then two together, then the last. Each wave waits for the one before, because a node that joins
+	// in the very moment of another's opening can cost a pod its place, and no hand-off can prevent that.
+	second, third, launched := make(chan struct{}), make(chan struct{}), 0
 	e.Kubelets.OnBoot(func(awssim.Instance) kubelet.Boot {
-		joined++
-		return kubelet.Boot{Delay: time.Duration(joined) * time.Second}
+		launched++
+		return kubelet.Boot{After: map[int]chan struct{}{2: second, 3: second, 4: third}[launched]}
 	})
+	awaitBound := func(want int) {
+		e.Eventually("the nodes that have joined are full", func() error {
+			bound := slices.DeleteFunc(append(e.Pods("small"), e.Pods("large")...), func(pod corev1.Pod) bool { return pod.Spec.NodeName == "" })
+			return harness.Want(len(bound) >= want, "%d pods are bound, want %d", len(bound), want)
+		})
+	}
 	// Each node holds one large pod, three small ones and the agent. The scheduler alone would give the first node
 	// the small pods, which are older, and leave large ones over. The agent tolerates no taint.
 	agent := harness.DaemonSet("agent", "300m", "10Mi")
@@ -38,6 +45,10 @@ func TestPodsReachTheirPlannedNodes(t *testing.T) {
 	e.Create(harness.Deployment("large", 4, "2100m", "10Mi"))
 	awaitUnschedulable(e, "large", 4)
 	e.Purlin()
+	awaitBound(4)
+	close(second)
+	awaitBound(12)
+	close(third)
 
 	pods := append(e.Running("small", 12), e.Running("large", 4)...)
 	e.Running("agent", 4)

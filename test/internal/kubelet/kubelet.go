@@ -29,6 +29,8 @@ const Forever = 1000 * time.Hour
 type Boot struct {
 	// Delay is from running to registering. With Forever the node never joins.
 	Delay time.Duration
+	// After, if set, keeps the instance from booting until it is closed. Delay counts from then.
+	After <-chan struct{}
 	// ReadyDelay is from registering to Ready.
 	ReadyDelay time.Duration
 	// StartupTaint is on the node from registration, whether or not the user data has it, until TaintDelay after it is

@@ -52,6 +52,12 @@ func (k *Kubelets) instanceChanged(id string) {
 
 // live is an instance's life from power on to power off.
 func (k *Kubelets) live(ctx context.Context, m *machine, instance awssim.Instance, how Boot) (name string, joined bool) {
+	if how.After != nil {
+		select {
+		case <-how.After:
+		case <-ctx.Done():
+		}
+	}
 	if !pause(ctx, how.Delay) {
 		return "", false
 	}
