@@ -59,7 +59,7 @@ func Plan(ctx context.Context, options PlanOptions) (*Report, error) {
 		return nil, err
 	}
 	snapshot := f.Snapshot
-	request := planner.Request{Pods: slices.Concat(f.Pending, f.Displaced), Without: f.Deleting, Reason: v1alpha1.ReasonPendingPods}
+	request := planner.Request{Pods: append(slices.Clip(f.Pending), f.Displaced...), Without: f.Deleting, Reason: v1alpha1.ReasonPendingPods}
 	var today *Today
 	if options.Repack {
 		today, err = s.repack(ctx, &snapshot, &request, options.SchedulerNames)

@@ -165,7 +165,8 @@ func Settle(snapshot scheduling.Snapshot, request planner.Request, spare []sched
 	scenario := consolidation.NewScenario(snapshot)
 	started := scenario.Start(fixed)
 
-	request.Pods = slices.Concat(request.Pods, spare)
+	// Unlike slices.Concat, this copies nothing when there is nothing to add.
+	request.Pods = append(slices.Clip(request.Pods), spare...)
 	settled := Settled{Plan: planner.Prepare(scenario.Snapshot()).Plan(request).WithoutPlaceholders()}
 	settled.Existing = slices.DeleteFunc(settled.Existing, func(a planner.Assignment) bool {
 		node := started[a.Node]
