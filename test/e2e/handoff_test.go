@@ -24,7 +24,7 @@ func TestPodsReachTheirPlannedNodes(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Options{})
 	// One node joins, then two together, then the last. Each wave waits for the one before, because a node that joins
-	// in the very moment of another's opening can cost a pod its place, and no hand-off can prevent that.
+	// in the very moment of another's opening can cost a pod its place, and a nomination cannot prevent that.
 	second, third, launched := make(chan struct{}), make(chan struct{}), 0
 	e.Kubelets.OnBoot(func(awssim.Instance) kubelet.Boot {
 		launched++
