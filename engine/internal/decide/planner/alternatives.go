@@ -136,6 +136,7 @@ func (s *search) addNearest(b *bin) {
 }
 
 func (s *search) addWithin(b *bin, spot bool, cost float64, most int) {
+	b.offers = slices.Grow(b.offers, most)
 	for i := range b.allowed.All() {
 		if most == 0 || s.inventory.offers[i].Cost > cost*(1+alternativeMargin+1e-9) {
 			return

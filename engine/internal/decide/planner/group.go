@@ -81,14 +81,19 @@ func (p *Planner) groupPods(pods []scheduling.Pod, replicaRuleOf func(scheduling
 	}
 	var groups []*group
 	known := map[string]*group{}
+	// The runs of a group are joined at the end, so that each pod is copied once at most.
+	laterRuns := map[*group][][]scheduling.Pod{}
 	for _, r := range runs {
 		g := &group{spec: r.spec, pods: r.pods, avoid: r.pods[0].Avoid, sets: p.setsOf(&referred, r.identity), avoidedAs: r.avoidedAs}
 		g.replicaRule = replicaRuleOf(r.pods[0])
 		if key := g.key(); known[key] != nil {
-			known[key].pods = append(known[key].pods, r.pods...)
+			laterRuns[known[key]] = append(laterRuns[known[key]], r.pods)
 		} else {
 			known[key], groups = g, append(groups, g)
 		}
+	}
+	for g, later := range laterRuns {
+		g.pods = slices.Concat(slices.Insert(later, 0, g.pods)...)
 	}
 	return groups
 }

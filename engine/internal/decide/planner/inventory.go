@@ -60,8 +60,8 @@ type option struct {
 	room    *room
 	// subnet has no ID if the snapshot does not track its addresses.
 	subnet scheduling.Subnet
-	// labelled is filled when first needed.
-	labelled *scheduling.Offering
+	// owned and labelled are filled when first needed.
+	owned, labelled *scheduling.Offering
 }
 
 // room is what a machine has left for pods once its DaemonSets are counted. Options with the same machine, DaemonSets
@@ -137,7 +137,10 @@ func (o *option) own() *scheduling.Offering {
 	if o.Pool != "" {
 		return o.Offering
 	}
-	return o.pool.Own(o.Offering)
+	if o.owned == nil {
+		o.owned = o.pool.Own(o.Offering)
+	}
+	return o.owned
 }
 
 func (p *Planner) inventoryFor(groups []*group) *inventory {

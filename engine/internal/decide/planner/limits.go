@@ -174,6 +174,11 @@ func (b *launchLimits) largest(n *bin) usage {
 // charge counts a node against the limits if times is 1, and takes it back if times is -1. The node counts as the most
 // that any of its offers would take.
 func (b *launchLimits) charge(n *bin, times int) {
+	b.take(b.options[n.offers[0]].Offering, times)
+	if !b.constrained {
+		// Nothing reads the totals, and a large plan would spend much of its time on them.
+		return
+	}
 	var subnets []string
 	addresses := 0
 	for _, i := range n.offers {
@@ -183,7 +188,6 @@ func (b *launchLimits) charge(n *bin, times int) {
 			subnets = appendNew(subnets, o.subnet.ID)
 		}
 	}
-	b.take(b.options[n.offers[0]].Offering, times)
 	pool := b.options[n.offers[0]].pool.Name
 	b.used[pool] = b.used[pool].plus(b.largest(n), times)
 	for _, id := range subnets {

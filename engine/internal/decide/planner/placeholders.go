@@ -13,7 +13,13 @@ func (plan Plan) WithoutPlaceholders() Plan {
 
 // WithoutPods is WithoutPlaceholders for the placed pods that pass a test.
 func (plan Plan) WithoutPods(drop func(scheduling.Pod) bool) Plan {
-	actual := func(pods []scheduling.Pod) []scheduling.Pod { return slices.DeleteFunc(slices.Clone(pods), drop) }
+	actual := func(pods []scheduling.Pod) []scheduling.Pod {
+		// Most lists have nothing to drop, and copying them all would slow a large plan.
+		if !slices.ContainsFunc(pods, drop) {
+			return pods
+		}
+		return slices.DeleteFunc(slices.Clone(pods), drop)
+	}
 	for _, node := range plan.Nodes {
 		node.Pods = actual(node.Pods)
 	}

@@ -79,13 +79,18 @@ func (s *search) arrange(groups []*group, restore func()) {
 		}
 		s.arrangement = 0
 	}
-	pods, choosers := 0, 0
+	pods, choosers, steps := 0, 0, len(groups)
 	for _, g := range groups {
 		pods += g.pendingPods.left
 		if len(g.pendingPods.choices) > 1 {
 			choosers += g.pendingPods.left
 		}
+		if len(g.pendingPods.parts) > 0 {
+			// These go one at a time.
+			steps += g.pendingPods.left
+		}
 	}
+	s.steps = slices.Grow(s.steps, steps)
 	best := 0
 	if choosers > 1 && pods <= maxArrangedPods && !s.request.Quick && !s.request.NoLaunch {
 		var most purchaseScore

@@ -7,8 +7,9 @@ import (
 
 // filler is the scratch space of fill.
 type filler struct {
-	// offered are the candidates for the bin, and live are those of them that may still fit.
-	offered, live []candidate
+	// offered are the candidates for the bin. all holds each one's index, and live the indexes of those that may still fit.
+	offered   []candidate
+	all, live []int32
 	free          []int64
 	scarcity      []float64
 	best, trial   []Share
@@ -22,8 +23,12 @@ type candidate struct {
 	demand [inlineDims]int64
 	value  float64
 	item   int32
-	// left is the item's. simple is true if the item has no further resource and no counter.
-	left   int32
+	// left is the item's.
+	left int32
+	// If the item's only counter is one that it both raises and caps, counter is that and most is the cap. Otherwise
+	// counter is -1. Anti-affinity and spread over hosts have this form.
+	counter, most int32
+	// simple is true if the item has no further resource and no further counter.
 	simple bool
 }
 
@@ -36,18 +41,24 @@ func (p *packer) offer(items []int) {
 	f.offered = f.offered[:0]
 	for _, i := range items {
 		it := &p.items[i]
-		c := candidate{value: it.value, item: int32(i), left: int32(it.left), simple: p.dims <= inlineDims && len(it.adds)+len(it.caps) == 0}
+		c := candidate{value: it.value, item: int32(i), left: int32(it.left), counter: -1}
+		if len(it.adds) == 1 && len(it.caps) == 1 && it.adds[0] == it.caps[0].Counter {
+			c.counter, c.most = int32(it.adds[0]), int32(it.perBin)
+		}
+		c.simple = p.dims <= inlineDims && (c.counter >= 0 || len(it.adds)+len(it.caps) == 0)
 		copy(c.demand[:], it.demand)
 		f.offered = append(f.offered, c)
 	}
-	f.live = slices.Grow(f.live[:0], len(items))[:len(items)]
+	for len(f.all) < len(items) {
+		f.all, f.live = append(f.all, int32(len(f.all))), append(f.live, 0)
+	}
 }
 
 // fill adds candidates to the draft until a bin with the given room takes no more. Each step takes the item with the
 // most value for its share of what is still free. That steers the bin towards running out of all resources at once.
 func (p *packer) fill(room []int64, except int) {
-	d, f := &p.draft, &p.filler
-	for live := f.offered; ; {
+	d, f, offered := &p.draft, &p.filler, p.filler.offered
+	for live := f.all[:len(offered)]; ; {
 		for r := range p.dims {
 			f.free[r] = room[r] - d.load[r]
 			f.scarcity[r] = 1 / float64(max(f.free[r], 1))
@@ -55,14 +66,17 @@ func (p *packer) fill(room []int64, except int) {
 		free, scarcity := (*[inlineDims]int64)(f.free), (*[inlineDims]float64)(f.scarcity)
 		p.work += 2*len(live) + 4
 		best, bestValue, bestSize, kept := -1, 0.0, 1.0, 0
-		for at := range live {
-			c := &live[at]
+		for _, at := range live {
+			c := &offered[at]
 			// One test of the sign bits is much quicker than three tests that the processor cannot predict.
 			if (free[0]-c.demand[0])|(free[1]-c.demand[1])|(free[2]-c.demand[2]) < 0 {
 				continue
 			}
 			i := int(c.item)
 			if i == except || d.taken[i] >= int(c.left) {
+				continue
+			}
+			if c.counter >= 0 && d.counts[c.counter] >= min(d.limits[c.counter], int(c.most)) {
 				continue
 			}
 			size := 1e-12 + float64(float64(c.demand[0])*scarcity[0]) + float64(float64(c.demand[1])*scarcity[1]) + float64(float64(c.demand[2])*scarcity[2])
@@ -75,7 +89,7 @@ func (p *packer) fill(room []int64, except int) {
 			if c.value*bestSize > bestValue*size {
 				best, bestValue, bestSize = i, c.value, size
 			}
-			f.live[kept] = *c
+			f.live[kept] = at
 			kept++
 		}
 		if best < 0 {
