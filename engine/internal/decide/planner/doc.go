@@ -15,8 +15,9 @@
 //     addresses and the launch policies (limits.go). Capacity reservations and commitments are filled first (prepaid.go).
 //  6. Pods that are still left are placed one at a time (onebyone.go), and give up their preferences if they must
 //     (preferences.go). Those that prefer a node of their own are then evened out (rebalance.go).
-//  7. Steps 2 to 6 are one search. The search is repeated with goals, to spread replicas and to meet preferences where
-//     that is cheap enough (goals.go).
+//     Replicas that are crowded on a node or in a zone swap places with other pods (swaps.go).
+//  7. Steps 2 to 6 are one search. If it leaves replicas crowded or preferences unmet, it is repeated with those as
+//     goals, and the result is kept if it is cheap enough (goals.go).
 //  8. The best search becomes the plan. Its nodes get room for later pods (headroom.go) and alternatives
 //     (alternatives.go, spot.go), and its choices and refusals get explanations (explain.go, refusal.go).
 //

@@ -10,7 +10,8 @@ import (
 
 // This file decides which workloads a plan spreads and which preferences it meets. The price of one cannot be known
 // without the others, because a node that is added for one workload spreads many more for nothing. So the request is
-// searched first with no goals, which gives the price to compare with, and then with sets of goals until one is cheap enough.
+// searched first with no goals, which gives the price to compare with. If that search and its swaps leave some goals
+// unmet, the request is searched with sets of goals until one is cheap enough.
 
 // goal is something that a search may be told to achieve. The search gives a goal up only if a pod would otherwise
 // have no place.
@@ -116,6 +117,9 @@ type outcome struct {
 
 // newTrials returns nil if the plain search has already achieved every goal.
 func newTrials(plain *search) *trials {
+	if plain.allSpread() && !slices.ContainsFunc(plain.queue, func(g *group) bool { return len(g.preferences) > 0 }) {
+		return nil
+	}
 	t := &trials{plain: plain, pools: map[goal]*pool{}, accepted: map[goal]bool{}}
 	byName := map[string]*pool{}
 	for _, p := range plain.pools {
@@ -126,10 +130,9 @@ func newTrials(plain *search) *trials {
 			t.wanted, t.pools[g] = append(t.wanted, g), p
 		}
 	}
-	layouts := plain.layouts()
 	bySize := slices.SortedStableFunc(slices.Values(plain.workloads.all), func(a, b *workload) int { return cmp.Compare(a.size, b.size) })
 	for _, w := range bySize {
-		if !w.wantsSpread() || layouts[w.index].chosen == 0 {
+		if !w.wantsSpread() || plain.layouts[w.index].chosen == 0 {
 			continue
 		}
 		if w.needsNodeLimit() {
@@ -172,7 +175,7 @@ func (t *trials) outcomeOf(s *search) *outcome {
 			o.faults[g.kind]++
 		}
 	}
-	for i, l := range s.layouts() {
+	for i, l := range s.layouts {
 		w, state := s.workloads.all[i], s.spreadOf(l)
 		note(goal{kind: spreadOverNodes, workload: w}, w.excess(state) > 0)
 		note(goal{kind: spreadOverZones, workload: w}, w.lacksZone(state))

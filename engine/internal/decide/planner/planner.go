@@ -160,15 +160,16 @@ func (p *Planner) searchWith(request Request, workloads *workloads, goals map[go
 	}
 	s.avoidSpecialisedNodes()
 	if request.Quick {
+		s.findLayouts()
 		return s
 	}
 	s.rebalance()
+	s.findLayouts()
 	s.breakTies()
 	s.findPools()
-	for i, l := range s.layouts() {
-		if w := workloads.all[i]; w.wantsSpread() && !w.oneZone {
-			s.separateZones(l.bins)
-		}
+	s.separateAllZones(true)
+	if !request.isMove() {
+		s.spreadBySwapping()
 	}
 	return s
 }

@@ -92,30 +92,16 @@ func (s *search) passOne(g *group, from, to *bin) bool {
 		if !s.hasRoomAfter(to, pod, partner) || !s.hasRoomAfter(from, partner, pod) || partner != nil && !s.mayReturn(partner, to, from) {
 			continue
 		}
-		newFrom, newTo := s.exchanged(from, partner, pod), s.exchanged(to, pod, partner)
-		if newFrom == nil || newTo == nil {
-			continue
+		var returning []share
+		if partner != nil {
+			returning = []share{{pendingPods: partner, count: 1}}
 		}
-		s.chargeAll([]*bin{from, to}, -1)
-		allowed := s.subnetsHold(newFrom, newTo)
-		if allowed {
-			*from, *to = *newFrom, *newTo
-		}
-		s.chargeAll([]*bin{from, to}, 1)
-		if allowed {
+		exchanged := s.exchange(from, to, []share{{pendingPods: pod, count: 1}}, returning)
+		if exchanged {
 			return true
 		}
 	}
 	return false
-}
-
-// mayPass reports whether a pod's topology, and that of the pods that depend on it, is the same on both nodes.
-func (s *search) mayPass(pod *pendingPods, from, to *bin) bool {
-	if len(pod.hostAffinity) > 0 || slices.ContainsFunc(pod.countsTowards, func(c *counter) bool { return len(c.dependents) > 0 }) {
-		return false
-	}
-	c := pod.cellOf(from)
-	return c != nil && !slices.ContainsFunc(to.offers, func(i int) bool { return !c.options.Has(i) })
 }
 
 // mayReturn reports whether a pod can be given in exchange without being worse off.
@@ -128,16 +114,6 @@ func (s *search) mayReturn(pod *pendingPods, from, to *bin) bool {
 		return false
 	}
 	return s.mayPass(pod, from, to)
-}
-
-// cellOf returns the cell that the pods are in on a new node, or nil.
-func (pp *pendingPods) cellOf(b *bin) *cell {
-	for _, c := range pp.cells {
-		if c.options.Has(b.offers[0]) {
-			return c
-		}
-	}
-	return nil
 }
 
 // hasRoomAfter reports whether all of a new node's offers hold it once one pod has come and one has gone. Either may be nil.
@@ -158,43 +134,4 @@ func (s *search) hasRoomAfter(b *bin, coming, going *pendingPods) bool {
 		}
 	}
 	return true
-}
-
-// exchanged returns a copy of a new node after one pod has come and one has gone. Either may be nil. It returns nil if
-// that breaks a cap, or leaves the node too few alternatives.
-func (s *search) exchanged(b *bin, coming, going *pendingPods) *bin {
-	after := &bin{node: isNew, allowed: b.allowed, offers: b.offers}
-	for _, share := range b.shares {
-		if share.pendingPods == going {
-			share.count, going = share.count-1, nil
-		}
-		if share.count > 0 {
-			after.add(share.pendingPods, share.count)
-		}
-	}
-	if coming == nil {
-		return after
-	}
-	if after.headroom(coming, 1) == 0 {
-		return nil
-	}
-	after.add(coming, 1)
-	after.restrict(coming.cellOf(b).options.Set)
-	if s.tooFewAlternatives(after, b.offers[0]) && !s.tooFewAlternatives(b, b.offers[0]) {
-		return nil
-	}
-	return after
-}
-
-// subnetsHold reports whether the subnets have the addresses for two nodes that are not yet counted.
-func (s *search) subnetsHold(first, second *bin) bool {
-	holds := func(b *bin) bool {
-		return !slices.ContainsFunc(b.offers, func(i int) bool { return s.limits.shortage(i, b.addresses).reason == ReasonNoAddresses })
-	}
-	if !holds(first) {
-		return false
-	}
-	s.limits.charge(first, 1)
-	defer s.limits.charge(first, -1)
-	return holds(second)
 }

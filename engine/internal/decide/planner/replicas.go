@@ -9,7 +9,7 @@ import (
 	"purlin.dev/purlin/engine/internal/decide/planner/bitset"
 )
 
-// This file makes one search spread the replicas of some workloads. goals.go chooses the workloads.
+// This file makes one search spread the replicas of some workloads while it packs. goals.go chooses the workloads.
 //
 // Spread over nodes is a soft cap on the replicas of one node, which the packer honours. Spread over zones confines
 // only two replicas: one to a zone, and one to any other. The rest go wherever they are cheapest.
@@ -20,8 +20,21 @@ type replicaRule struct {
 	overNodes, overZones bool
 	// unplaced counts its pods that have no place yet.
 	unplaced int
-	// inZone counts its replicas whose zone is certain, running and planned. A zone with none has no entry.
-	inZone map[int32]int
+	// inZone counts its replicas whose zone is certain, running and planned.
+	inZone zoneCounts
+}
+
+// zoneCounts counts replicas by the number of their zone. A zone with none has no entry.
+type zoneCounts map[int32]int
+
+func (c zoneCounts) add(zone int32, n int) {
+	if zone == absent {
+		return
+	}
+	c[zone] += n
+	if c[zone] == 0 {
+		delete(c, zone)
+	}
 }
 
 // anotherZone is the key in replicaRule.inZone for a replica that may be in any zone but that of the others.
@@ -37,25 +50,15 @@ func (s *search) replicaRuleFor(w *workload) *replicaRule {
 	}
 	overNodes, overZones := s.goals[goal{kind: spreadOverNodes, workload: w}], s.goals[goal{kind: spreadOverZones, workload: w}]
 	if s.replicaRules[w] == nil && (overNodes || overZones) {
-		r := &replicaRule{workload: w, overNodes: overNodes, overZones: overZones, unplaced: w.pending, inZone: map[int32]int{}}
+		r := &replicaRule{workload: w, overNodes: overNodes, overZones: overZones, unplaced: w.pending, inZone: zoneCounts{}}
 		for node, n := range w.running {
 			if !s.without.Has(node) {
-				r.addInZone(s.cluster.zoneOf(node), n)
+				r.inZone.add(s.cluster.zoneOf(node), n)
 			}
 		}
 		s.replicaRules[w] = r
 	}
 	return s.replicaRules[w]
-}
-
-func (r *replicaRule) addInZone(zone int32, n int) {
-	if zone == absent {
-		return
-	}
-	r.inZone[zone] += n
-	if r.inZone[zone] == 0 {
-		delete(r.inZone, zone)
-	}
 }
 
 // countReplicas records n more pods of a step, or takes them back if n is negative.
@@ -67,9 +70,9 @@ func (s *search) countReplicas(st step, n int) {
 	r.unplaced -= n
 	switch {
 	case st.bin != nil:
-		r.addInZone(s.cluster.zoneOf(st.bin.node), n)
+		r.inZone.add(s.cluster.zoneOf(st.bin.node), n)
 	case st.confined:
-		r.addInZone(st.zone, n)
+		r.inZone.add(st.zone, n)
 	}
 }
 
@@ -210,12 +213,22 @@ func (s *search) zonesOf(b *bin) []int32 {
 	return slices.DeleteFunc(slices.Clone(s.inventory.zones()), func(zone int32) bool { return !b.allowed.Meets(s.inventory.optionsIn(zone)) })
 }
 
+// separateAllZones runs separateZones for each workload that should be in two zones.
+func (s *search) separateAllZones(mayRezone bool) {
+	for i, l := range s.layouts {
+		if w := s.workloads.all[i]; w.wantsSpread() && !w.oneZone {
+			s.separateZones(l.bins, mayRezone)
+		}
+	}
+}
+
 // maxZonePairs bounds the pairs of nodes that separateZones tries for one workload.
 const maxZonePairs = 16
 
 // separateZones makes sure that two of a workload's nodes are in different zones, if that costs nothing. It confines
-// their alternatives too, since EC2 could otherwise launch both in one zone.
-func (s *search) separateZones(bins []replicaNode) {
+// their alternatives too, since EC2 could otherwise launch both in one zone. Unless mayRezone is true, it takes
+// only two nodes that are already planned in different zones.
+func (s *search) separateZones(bins []replicaNode, mayRezone bool) {
 	zones := make([][]int32, len(bins))
 	var distinct [][]int32
 	for i, h := range bins {
@@ -239,7 +252,7 @@ func (s *search) separateZones(bins []replicaNode) {
 			}
 			zone := s.plannedZone(first.bin)
 			for j, second := range bins {
-				if j == i || second.bin.node != isNew || len(zones[j]) < 2 {
+				if j == i || second.bin.node != isNew || len(zones[j]) < 2 || !mayRezone && s.plannedZone(second.bin) == zone {
 					continue
 				}
 				if tries == maxZonePairs {
@@ -275,5 +288,15 @@ func (s *search) confine(b *bin, zone int32, inside bool) bool {
 		b.allowed = confined.allowed
 		return true
 	}
-	return s.replace(confined, s.planned(b).Cost, b)
+	if !confined.allowed.Has(b.offers[0]) {
+		return s.replace(confined, s.planned(b).Cost, b)
+	}
+	// Only the alternatives must change. The planned zone stays, since other workloads may count on it.
+	s.limits.charge(b, -1)
+	defer s.limits.charge(b, 1)
+	offers := s.withMinValues(confined, b.offers[0])
+	if offers != nil {
+		b.allowed, b.offers = confined.allowed, offers
+	}
+	return offers != nil
 }

@@ -49,6 +49,25 @@ func (s *search) report() Plan {
 	return plan
 }
 
+// handOut visits each bin in turn with the pods that report will give it, one share at a time. The pods are a part of
+// their group's unassigned pods. Those that an earlier plan put in the bin come first, with a nil pp.
+func (s *search) handOut(visit func(b *bin, pp *pendingPods, pods []scheduling.Pod)) {
+	given := make([]int, len(s.queue))
+	for _, b := range slices.Concat(s.used, s.bought) {
+		if b == nil {
+			continue
+		}
+		if len(b.kept) > 0 {
+			visit(b, nil, b.kept)
+		}
+		for _, share := range b.shares {
+			from := given[share.rank]
+			given[share.rank] += share.count - share.kept
+			visit(b, share.pendingPods, share.unassigned[from:given[share.rank]])
+		}
+	}
+}
+
 // takePods takes the bin's pods from their groups' unassigned pods, and returns them.
 func takePods(b *bin) []scheduling.Pod {
 	pods := slices.Grow(b.kept, int(b.load[dimPods])-len(b.kept))

@@ -38,6 +38,8 @@ type search struct {
 	// used holds the bins of existing nodes, by node index. bought holds the new nodes.
 	used   []*bin
 	bought []*bin
+	// layouts says where the finished search leaves each workload, by the workload's index.
+	layouts []layout
 	// steps are the placements that the current round may still take back.
 	steps []step
 	// crowding is the CPU given to each cell so far.

@@ -129,13 +129,20 @@ func (s *search) setSpecialisedAside() {
 	}
 }
 
+// specialtiesNeeded has a bit for each of the specialties that some pod in the bin needs.
+func (b *bin) specialtiesNeeded() (bits uint) {
+	for _, share := range b.shares {
+		bits |= share.needsSpecialty
+	}
+	return bits
+}
+
 // avoidSpecialisedNodes keeps a new node and its alternatives off the specialised types, unless one of its pods needs
 // them. A node that was packed too full for any ordinary type stays as it is.
 func (s *search) avoidSpecialisedNodes() {
 	for i, specialised := range s.inventory.specialised {
 		for _, b := range s.bought {
-			needed := slices.ContainsFunc(b.shares, func(pp share) bool { return pp.needsSpecialty&(1<<i) != 0 })
-			if needed || !b.allowed.Meets(specialised) {
+			if b.specialtiesNeeded()&(1<<i) != 0 || !b.allowed.Meets(specialised) {
 				continue
 			}
 			if !slices.ContainsFunc(b.offers, specialised.Has) {

@@ -26,43 +26,32 @@ type layout struct {
 	chosen int
 }
 
-// layouts returns the layout of each of the request's workloads, by index.
-func (s *search) layouts() []layout {
-	layouts := make([]layout, len(s.workloads.all))
-	if len(layouts) == 0 {
-		return nil
+// findLayouts sets the search's layouts. It must be called again whenever a pod changes its node.
+func (s *search) findLayouts() {
+	s.layouts = make([]layout, len(s.workloads.all))
+	if len(s.layouts) == 0 {
+		return
 	}
-	// The pods are matched with the bins in the order in which report will hand them out.
-	assigned := map[*group]int{}
-	for _, b := range slices.Concat(s.used, s.bought) {
-		if b == nil {
-			continue
-		}
-		add := func(pods []scheduling.Pod, chosen int) {
-			for _, pod := range pods {
-				w := s.workloads.of(pod)
-				if w == nil {
-					continue
-				}
-				l := &layouts[w.index]
-				if len(l.bins) == 0 || l.bins[len(l.bins)-1].bin != b {
-					l.bins = append(l.bins, replicaNode{b, w.running[b.node]})
-				}
-				l.bins[len(l.bins)-1].replicas++
-				l.chosen += chosen
+	s.handOut(func(b *bin, pp *pendingPods, pods []scheduling.Pod) {
+		for w, replicas := range s.workloads.runs(pods) {
+			if w == nil {
+				continue
+			}
+			l := &s.layouts[w.index]
+			if len(l.bins) == 0 || l.bins[len(l.bins)-1].bin != b {
+				l.bins = append(l.bins, replicaNode{b, w.running[b.node]})
+			}
+			l.bins[len(l.bins)-1].replicas += len(replicas)
+			if pp != nil {
+				l.chosen += len(replicas)
 			}
 		}
-		add(b.kept, 0)
-		for _, share := range b.shares {
-			from := assigned[share.group]
-			assigned[share.group] += share.count - share.kept
-			add(share.unassigned[from:assigned[share.group]], 1)
+	})
+	for i, w := range s.workloads.all {
+		if len(w.running) > 0 {
+			s.addUntouched(&s.layouts[i], w.running)
 		}
 	}
-	for i, w := range s.workloads.all {
-		s.addUntouched(&layouts[i], w.running)
-	}
-	return layouts
 }
 
 // addUntouched adds the replicas on the nodes that the search neither removes nor gives more of them.
@@ -101,6 +90,16 @@ func (s *search) spreadOf(l layout) spreadState {
 	return state
 }
 
+// allSpread reports whether every workload that its pool wants spread is spread.
+func (s *search) allSpread() bool {
+	for i, w := range s.workloads.all {
+		if state := s.spreadOf(s.layouts[i]); w.wantsSpread() && (w.excess(state) > 0 || w.lacksZone(state)) {
+			return false
+		}
+	}
+	return true
+}
+
 // excess is how many replicas too many the workload's fullest node holds.
 func (w *workload) excess(state spreadState) int {
 	if w.oneNode {
@@ -125,17 +124,14 @@ func (s *search) findPools() {
 	}
 	selected, poolsHaveMore := make([][]int32, len(s.workloads.all)), make([]bool, len(s.workloads.all))
 	for _, g := range s.queue {
-		var last *workload
 		var zones []int32
-		for _, pod := range g.pods {
-			w := s.workloads.of(pod)
-			if w == nil || w == last {
+		for w := range s.workloads.runs(g.pods) {
+			if w == nil {
 				continue
 			}
-			if last == nil {
+			if zones == nil {
 				zones = zonesIn(g.compatible.Set)
 			}
-			last = w
 			if w.pool == nil && s.poolFor(g) != nil {
 				w.pool = s.poolFor(g).Pool
 			}
@@ -182,26 +178,32 @@ func (s *search) poolFor(g *group) *pool {
 
 // reportSpread fills in the plan's NotSpread and LessSpread. It must run before the pods are handed to their nodes.
 func (s *search) reportSpread(plan *Plan) {
-	for i, l := range s.layouts() {
+	for i, l := range s.layouts {
 		w, state := s.workloads.all[i], s.spreadOf(l)
-		crowded := fmt.Sprintf("%d of its %d replicas on one node", state.mostOnNode, state.replicas)
-		inOneZone := fmt.Sprintf("all its %d replicas in one zone", state.replicas)
 		switch {
 		case s.request.Quick:
 		case w.excess(state) > 0:
-			plan.NotSpread = append(plan.NotSpread, NotSpread{w.name, "it has " + crowded + whyNotSpread(w, l)})
+			plan.NotSpread = append(plan.NotSpread, NotSpread{w.name, "it has " + state.onOneNode() + whyNotSpread(w, l)})
 		case w.lacksZone(state):
-			plan.NotSpread = append(plan.NotSpread, NotSpread{w.name, "it has " + inOneZone + whyNotSpread(w, l)})
+			plan.NotSpread = append(plan.NotSpread, NotSpread{w.name, "it has " + state.inOneZone() + whyNotSpread(w, l)})
 		}
 		switch {
 		case w.before.replicas == 0 || !w.wantsSpread():
 		case !w.oneNode && state.mostOnNode > w.nodeLimit():
-			plan.LessSpread = append(plan.LessSpread, fmt.Sprintf("%s %s would have %s", w.kind, w.name, crowded))
+			plan.LessSpread = append(plan.LessSpread, fmt.Sprintf("%s %s would have %s", w.kind, w.name, state.onOneNode()))
 		case w.before.zones > 1 && w.lacksZone(state):
-			plan.LessSpread = append(plan.LessSpread, fmt.Sprintf("%s %s would have %s", w.kind, w.name, inOneZone))
+			plan.LessSpread = append(plan.LessSpread, fmt.Sprintf("%s %s would have %s", w.kind, w.name, state.inOneZone()))
 		}
 	}
 	plan.LessSpread = append(plan.LessSpread, s.lostPreferences()...)
+}
+
+func (state spreadState) onOneNode() string {
+	return fmt.Sprintf("%d of its %d replicas on one node", state.mostOnNode, state.replicas)
+}
+
+func (state spreadState) inOneZone() string {
+	return fmt.Sprintf("all its %d replicas in one zone", state.replicas)
 }
 
 func whyNotSpread(w *workload, l layout) string {

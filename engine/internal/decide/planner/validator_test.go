@@ -193,6 +193,7 @@ func addTo(sum, list corev1.ResourceList) {
 
 // bindInSomeOrder searches for an order in which every binding passes the filters, and leaves the pods bound.
 func (w *world) bindInSomeOrder(bindings []binding) error {
+	const maxDeadEnds = 20000
 	var last error
 	done := make([]byte, len(bindings))
 	deadEnds := map[string]bool{}
@@ -201,7 +202,7 @@ func (w *world) bindInSomeOrder(bindings []binding) error {
 		if left == 0 {
 			return true
 		}
-		if deadEnds[string(done)] || len(deadEnds) > 20000 {
+		if deadEnds[string(done)] || len(deadEnds) > maxDeadEnds {
 			return false
 		}
 		tried := map[[2]any]bool{}
@@ -224,6 +225,9 @@ func (w *world) bindInSomeOrder(bindings []binding) error {
 	}
 	if bind(len(bindings)) {
 		return nil
+	}
+	if len(deadEnds) > maxDeadEnds {
+		return fmt.Errorf("gave up after %d dead ends, so the plan may yet be valid: %w", maxDeadEnds, last)
 	}
 	return last
 }
