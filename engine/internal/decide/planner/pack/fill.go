@@ -8,11 +8,11 @@ import (
 // filler is the scratch space of fill.
 type filler struct {
 	// offered are the candidates for the bin. all holds each one's index, and live the indexes of those that may still fit.
-	offered   []candidate
-	all, live []int32
-	free          []int64
-	scarcity      []float64
-	best, trial   []Share
+	offered     []candidate
+	all, live   []int32
+	free        []int64
+	scarcity    []float64
+	best, trial []Share
 }
 
 // inlineDims is how many resources a candidate holds itself. Most problems have only CPU, memory and pod slots.
