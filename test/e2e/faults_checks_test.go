@@ -26,6 +26,7 @@ func (r *faultRun) checkBudgets(ctx context.Context) {
 		available := slices.DeleteFunc(pods.Items, func(pod corev1.Pod) bool { return pod.DeletionTimestamp != nil || !kubelet.Ready(&pod) })
 		if len(available) < guardedPods-1 {
 			r.t.Errorf("the PDB was broken: %d of %d pods were available", len(available), guardedPods)
+			r.logDrains(ctx)
 		}
 	}
 	nodes, err := r.Clientset.CoreV1().Nodes().List(ctx, metav1.ListOptions{LabelSelector: v1alpha1.LabelInitialized})
@@ -34,17 +35,37 @@ func (r *faultRun) checkBudgets(ctx context.Context) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var going []string
+	var going, drifting []string
 	for _, node := range nodes.Items {
 		instance, _ := r.Cloud.Instance(node.Spec.ProviderID)
 		tainted := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == v1alpha1.TaintDisrupted })
-		if instance.Live() && !r.ordered[node.Name] && (tainted || node.DeletionTimestamp != nil) {
+		if !instance.Live() || r.ordered[node.Name] || !tainted && node.DeletionTimestamp == nil {
+			continue
+		}
+		// While a node waits for its Jobs, consolidation may use its place in the budget, but a rollout may not.
+		if !r.finished[node.Name] {
 			going = append(going, node.Name)
 		}
+		if r.reasons[node.Name] == v1alpha1.ReasonDrifted {
+			drifting = append(drifting, node.Name)
+		}
+	}
+	if len(drifting) > faultsBudget {
+		r.t.Errorf("the budget of %d was broken: %v were going for drift at once", faultsBudget, drifting)
 	}
 	if len(going) > faultsBudget {
 		r.t.Errorf("the budget of %d was broken: %v were going at once", faultsBudget, going)
 	}
+}
+
+// logDrains shows what the PDB allows, and what the recent drains were waiting for.
+func (r *faultRun) logDrains(ctx context.Context) {
+	if pdb, err := r.Clientset.PolicyV1().PodDisruptionBudgets(metav1.NamespaceDefault).Get(ctx, "guarded", metav1.GetOptions{}); err == nil {
+		r.t.Logf("the PDB's status: %+v", pdb.Status)
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.t.Logf("what each deleted claim last waited for: %q", r.waits)
 }
 
 // checkEviction runs after each eviction, before the controller hears that it went through. No eviction may take the

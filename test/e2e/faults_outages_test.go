@@ -125,14 +125,26 @@ func (r *faultRun) deletePool() {
 	r.Running("steady", steadyPods)
 }
 
-// notePoolDeletion counts a node as ordered once a write shows that it is being removed with its pool.
-func (r *faultRun) notePoolDeletion(write harness.Write) {
+// noteClaim remembers what a write shows of a node's removal. One that is removed with its pool counts as ordered.
+func (r *faultRun) noteClaim(write harness.Write) {
 	var claim v1alpha1.NodeClaim
-	// Replies about other kinds do not decode, or have no move.
+	// Replies about other kinds do not decode, or have no node's name in their status.
 	_ = json.Unmarshal(write.Reply, &claim)
-	if move := claim.Status.Move; move != nil && move.Reason == v1alpha1.ReasonPoolDeleted {
-		r.mu.Lock()
-		defer r.mu.Unlock()
-		r.ordered[claim.Status.NodeName] = true
+	node := claim.Status.NodeName
+	if node == "" {
+		return
+	}
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	for _, condition := range claim.Status.Conditions {
+		if condition.Reason == "Draining" || condition.Reason == "DrainBlocked" {
+			r.waits[claim.Name] = condition.Message
+		}
+	}
+	if move := claim.Status.Move; move != nil {
+		r.reasons[node] = move.Reason
+		r.ordered[node] = r.ordered[node] || move.Reason == v1alpha1.ReasonPoolDeleted
+		// A new move starts as Waiting.
+		r.finished[node] = move.Phase == v1alpha1.MoveFinishing || r.finished[node] && move.Phase != v1alpha1.MoveWaiting
 	}
 }

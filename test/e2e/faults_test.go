@@ -71,6 +71,11 @@ type faultRun struct {
 	leaders map[string]bool
 	// ordered holds the nodes that the test itself deleted or reclaimed, or whose pool it deleted. Their removal is not voluntary.
 	ordered map[string]bool
+	// reasons holds the reason of each node's latest move, and finished the nodes whose move has waited for Jobs.
+	reasons  map[string]string
+	finished map[string]bool
+	// waits holds what the drain of each deleted claim last waited for.
+	waits map[string]string
 	// neverJoins, unless it is nil, picks the instances that an outage keeps from joining.
 	neverJoins func(awssim.Instance) bool
 	// evictions counts the evictions that were checked, by app.
@@ -81,6 +86,7 @@ func newFaultRun(t *testing.T, seed uint64) *faultRun {
 	r := &faultRun{
 		Test: harness.New(t, harness.Options{Cloud: awssim.Config{Seed: seed}}), t: t, random: rand.New(rand.NewPCG(seed, 0)),
 		replicas: map[string]*harness.Purlin{}, leaders: map[string]bool{}, ordered: map[string]bool{}, evictions: map[string]int{},
+		reasons: map[string]string{}, finished: map[string]bool{}, waits: map[string]string{},
 	}
 	boots := rand.New(rand.NewPCG(seed, 1))
 	r.Kubelets.OnBoot(func(instance awssim.Instance) kubelet.Boot {
@@ -135,7 +141,7 @@ func (r *faultRun) every(period time.Duration, fn func(context.Context)) {
 func (r *faultRun) startReplicas() {
 	for _, name := range []string{"first", "second"} {
 		kubeconfig, err := r.Intercept(name, func(write harness.Write) {
-			r.notePoolDeletion(write)
+			r.noteClaim(write)
 			step := stepOf(write)
 			if step == "pod evicted" {
 				r.checkEviction(path.Base(path.Dir(write.Path)))
