@@ -35,26 +35,19 @@ func (r *faultRun) checkBudgets(ctx context.Context) {
 	}
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	var going, drifting []string
+	var going []string
 	for _, node := range nodes.Items {
 		instance, _ := r.Cloud.Instance(node.Spec.ProviderID)
 		tainted := slices.ContainsFunc(node.Spec.Taints, func(taint corev1.Taint) bool { return taint.Key == v1alpha1.TaintDisrupted })
-		if !instance.Live() || r.ordered[node.Name] || !tainted && node.DeletionTimestamp == nil {
-			continue
-		}
-		// While a node waits for its Jobs, consolidation may use its place in the budget, but a rollout may not.
-		if !r.finished[node.Name] {
+		if instance.Live() && !r.ordered[node.Name] && (tainted || node.DeletionTimestamp != nil) {
 			going = append(going, node.Name)
 		}
-		if r.reasons[node.Name] == v1alpha1.ReasonDrifted {
-			drifting = append(drifting, node.Name)
-		}
-	}
-	if len(drifting) > faultsBudget {
-		r.t.Errorf("the budget of %d was broken: %v were going for drift at once", faultsBudget, drifting)
 	}
 	if len(going) > faultsBudget {
 		r.t.Errorf("the budget of %d was broken: %v were going at once", faultsBudget, going)
+		for _, node := range going {
+			r.t.Logf("%s was going as %s; it had waited for Jobs: %t", node, r.reasons[node], r.finished[node])
+		}
 	}
 }
 
