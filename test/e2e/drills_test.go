@@ -24,7 +24,7 @@ import (
 const spotBoot = 5 * time.Second
 
 // TestDrills checks that Purlin harms no healthy workload, and that one fault does not stop the rest.
-// No workload here has a PodDisruptionBudget.
+// Only the drill of an eviction that was cut off has a PodDisruptionBudget.
 func TestDrills(t *testing.T) {
 	t.Parallel()
 	e := harness.New(t, harness.Options{ChartValues: "surge.enabled=true"})
@@ -53,6 +53,7 @@ func TestDrills(t *testing.T) {
 		"services leave a node one replica at a time": servicesMoveAtTheirPace,
 		"Jobs finish and their nodes then go":         jobsFinish,
 		"pods wait for a reclaimed node's successor":  spotWarningIsUsed,
+		"an eviction that was cut off is finished":    cutOffEvictionIsFinished,
 		"a zone where no node joins stops no other":   darkZoneIsAvoided,
 		"scale-up survives an edit that breaks boots": scaleUpFallsBack,
 		"a new pool adopts orphaned nodes":            orphansAreAdopted,
@@ -166,6 +167,35 @@ func spotWarningIsUsed(t *testing.T, e *harness.Test) {
 	}
 	if after := seen.Evictions[0].Sub(warnedAt); after < spotBoot {
 		t.Errorf("a pod was evicted %s after the warning, before any replacement could have joined", after)
+	}
+}
+
+// cutOffEvictionIsFinished leaves a PDB as the API server does when a client dies in the middle of an eviction. The PDB
+// then refuses every eviction for longer than a spot warning lasts.
+func cutOffEvictionIsFinished(t *testing.T, e *harness.Test) {
+	const app = "cut-off"
+	pdb := harness.PDB(app, 1)
+	e.Create(pdb)
+	warned := startApp(e, harness.Pool(app, "default", awssim.Spot), 2)
+	pod := e.Running(app, 2)[0]
+	e.Eventually("the PDB gives a pod its only share", func() error {
+		e.Get(pdb)
+		if pdb.Status.DisruptionsAllowed != 1 {
+			return fmt.Errorf("its status is %+v", pdb.Status)
+		}
+		pdb.Status.DisruptionsAllowed, pdb.Status.DisruptedPods = 0, map[string]metav1.Time{pod.Name: metav1.Now()}
+		return e.Client.Status().Update(t.Context(), pdb)
+	})
+	watch := e.WatchAvailability(app)
+	for _, instance := range warned {
+		e.Cloud.InterruptSpot(instance.ID, 2*time.Minute)
+	}
+	for _, instance := range warned {
+		awaitInstanceGone(e, instance)
+	}
+	e.Running(app, 2)
+	if seen := watch(); len(seen.Evictions) != 2 || seen.LeastReady != 1 {
+		t.Errorf("%d of 2 pods were evicted, and at one time only %d were Ready", len(seen.Evictions), seen.LeastReady)
 	}
 }
 

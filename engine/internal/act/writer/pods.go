@@ -4,6 +4,7 @@ import (
 	"context"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"time"
 
 	corev1 "k8s.io/api/core/v1"
@@ -40,14 +41,42 @@ func (w *Writer) Evict(ctx context.Context, claim *v1alpha1.NodeClaim, pod *core
 	// The UID spares a StatefulSet's successor, which has the same name.
 	request := &policyv1.Eviction{DeleteOptions: &metav1.DeleteOptions{Preconditions: &metav1.Preconditions{UID: &pod.UID}}}
 	err := w.Client.SubResource("eviction").Create(ctx, pod, request)
-	if cause, ok := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); ok {
-		return fmt.Errorf("evicting pod %s: %s", kube.PodName(pod), cause.Message)
+	if cause, refused := apierrors.StatusCause(err, policyv1.DisruptionBudgetCause); refused {
+		// The cache is asked first, so that an ordinary refusal costs no further request.
+		if !evictionGranted(ctx, w.Client, pod) || !evictionGranted(ctx, w.Live, pod) {
+			return fmt.Errorf("evicting pod %s: %s", kube.PodName(pod), cause.Message)
+		}
+		err = w.finishEviction(ctx, pod)
 	}
 	if client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("evicting pod %s: %w", kube.PodName(pod), err)
 	}
 	countEviction(claim, pod)
 	return nil
+}
+
+// evictionGranted reports whether an earlier eviction of a pod got past its PDB. It is false if the PDBs cannot be read.
+func evictionGranted(ctx context.Context, reader client.Reader, pod *corev1.Pod) bool {
+	var pdbs policyv1.PodDisruptionBudgetList
+	err := reader.List(ctx, &pdbs, client.InNamespace(pod.Namespace))
+	return err == nil && slices.ContainsFunc(pdbs.Items, func(pdb policyv1.PodDisruptionBudget) bool {
+		return kube.EvictionGranted(&pdb, pod, time.Now())
+	})
+}
+
+// finishEviction does what the API server does once a PDB has granted an eviction. The condition tells a Job's failure
+// policy that the pod did not fail by its own fault.
+func (w *Writer) finishEviction(ctx context.Context, known *corev1.Pod) error {
+	pod := known.DeepCopy()
+	pod.Status.Conditions = slices.DeleteFunc(pod.Status.Conditions, func(c corev1.PodCondition) bool { return c.Type == corev1.DisruptionTarget })
+	pod.Status.Conditions = append(pod.Status.Conditions, corev1.PodCondition{
+		Type: corev1.DisruptionTarget, Status: corev1.ConditionTrue, Reason: "EvictionByEvictionAPI", LastTransitionTime: metav1.Now(),
+		Message: "Purlin is finishing an eviction that was cut off",
+	})
+	if err := w.Client.Status().Patch(ctx, pod, client.StrategicMergeFrom(known, client.MergeFromWithOptimisticLock{})); err != nil {
+		return err
+	}
+	return w.Client.Delete(ctx, pod, client.Preconditions{UID: &known.UID})
 }
 
 // DeletePod deletes a pod whatever protects it.

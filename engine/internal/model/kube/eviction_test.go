@@ -107,3 +107,28 @@ func TestADrainCordonsAndReopenLeavesTheUsersOwnCordon(t *testing.T) {
 		}
 	}
 }
+
+func TestAnEvictionStaysGrantedOnlyWhileItsPDBHolds(t *testing.T) {
+	type pdb = policyv1.PodDisruptionBudget
+	now := time.Now()
+	ago := func(d time.Duration) metav1.Time { return metav1.NewTime(now.Add(-d)) }
+	cases := map[string]struct {
+		edit    func(*pdb, *corev1.Pod)
+		granted bool
+	}{
+		"the request was cut off":      {func(*pdb, *corev1.Pod) {}, true},
+		"another pod has the share":    {edit: func(_ *pdb, p *corev1.Pod) { p.Name = "db-1" }},
+		"a successor of the same name": {edit: func(_ *pdb, p *corev1.Pod) { p.CreationTimestamp = ago(10 * time.Second) }},
+		"another pod has since failed": {edit: func(p *pdb, _ *corev1.Pod) { p.Status.CurrentHealthy-- }},
+		"the PDB has since changed":    {edit: func(p *pdb, _ *corev1.Pod) { p.Generation++ }},
+		"the share is about to lapse":  {edit: func(p *pdb, _ *corev1.Pod) { p.Status.DisruptedPods["db-0"] = ago(115 * time.Second) }},
+	}
+	for name, c := range cases {
+		budget := &pdb{Status: policyv1.PodDisruptionBudgetStatus{CurrentHealthy: 2, DesiredHealthy: 2, DisruptedPods: map[string]metav1.Time{"db-0": ago(10 * time.Second)}}}
+		pod := &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Name: "db-0", CreationTimestamp: ago(time.Hour)}}
+		c.edit(budget, pod)
+		if got := EvictionGranted(budget, pod, now); got != c.granted {
+			t.Errorf("%s: granted is %t", name, got)
+		}
+	}
+}

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	corev1 "k8s.io/api/core/v1"
 	policyv1 "k8s.io/api/policy/v1"
@@ -97,4 +98,20 @@ func allows(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod) bool {
 		}
 	}
 	return status.ObservedGeneration >= pdb.Generation && status.DisruptionsAllowed > 0
+}
+
+// grantLasts is how long an eviction's share of a PDB can be relied on. Kubernetes takes it back after two minutes, and
+// may then give it to another pod. The rest is a margin for slow requests and for clocks that differ.
+const grantLasts = 100 * time.Second
+
+// EvictionGranted reports whether a PDB has already given a pod its share, and still holds without that pod.
+//
+// The API server takes the share first and deletes the pod afterwards. If the request is cut off in between, the pod
+// runs on, and the PDB may refuse every eviction for two minutes, this pod's included.
+func EvictionGranted(pdb *policyv1.PodDisruptionBudget, pod *corev1.Pod, now time.Time) bool {
+	granted, listed := pdb.Status.DisruptedPods[pod.Name]
+	// A StatefulSet's successor has the name of the pod that was evicted.
+	samePod := listed && pod.CreationTimestamp.Before(&granted)
+	holds := pdb.Status.ObservedGeneration >= pdb.Generation && pdb.Status.CurrentHealthy >= pdb.Status.DesiredHealthy
+	return samePod && holds && now.Sub(granted.Time) < grantLasts
 }
