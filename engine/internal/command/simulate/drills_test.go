@@ -125,19 +125,26 @@ func TestAJobMayOptInToEviction(t *testing.T) {
 	}
 }
 
-func TestADriftedNodeWaitsForItsJobsAndHoldsUpNoSaving(t *testing.T) {
-	f := newFixture(t)
-	f.budget("1")
-	job := f.job("training", "1", 5*time.Hour)
-	drifted := f.add(medium, f.newPods(job), f.pods("web", 1, "1"))
-	f.publish("ami-new")
-	f.run(10 * time.Minute)
-	empty := f.add(small)
-	f.editNode(empty, func(node *corev1.Node) { node.Spec.Unschedulable = true })
-	f.run(time.Hour)
-	f.want(f.has(drifted) && kube.HasDisruptedTaint(drifted.node) && len(f.evicted) == 1 && !f.has(empty), "the move is %+v", drifted.claim.Status.Move)
-	f.run(4 * time.Hour)
-	f.want(job.succeeded == 1 && !f.has(drifted) && f.decided(v1alpha1.DecisionDrift).Outcome == v1alpha1.OutcomeCompleted, "the node stayed")
+func TestADriftedNodeWaitsForItsJobsAndHoldsUpSavingsOnlyUnderAWrittenBudget(t *testing.T) {
+	for budget, holdsUp := range map[string]bool{"": false, "1": true} {
+		f := newFixture(t)
+		if budget != "" {
+			f.budget(budget)
+		}
+		job := f.job("training", "1", 5*time.Hour)
+		drifted := f.add(medium, f.newPods(job), f.pods("web", 1, "1"))
+		f.publish("ami-new")
+		f.run(10 * time.Minute)
+		f.want(len(f.evicted) == 1, "under the budget %q, %d pods were evicted", budget, len(f.evicted))
+		empty, oversized := f.add(small), f.add(large, f.pods("api", 2, "100m"))
+		f.editNode(empty, func(node *corev1.Node) { node.Spec.Unschedulable = true })
+		f.run(time.Hour)
+		f.want(f.has(drifted) && kube.HasDisruptedTaint(drifted.node), "under the budget %q, the move is %+v", budget, drifted.claim.Status.Move)
+		f.want(f.has(empty) == holdsUp && f.has(oversized) == holdsUp, "under the budget %q, the nodes are %s", budget, f.types())
+		f.run(4 * time.Hour)
+		f.want(job.succeeded == 1 && !f.has(drifted) && f.decided(v1alpha1.DecisionDrift).Outcome == v1alpha1.OutcomeCompleted, "the node stayed")
+		f.want(!f.has(empty) && !f.has(oversized), "under the budget %q, the nodes are still %s", budget, f.types())
+	}
 }
 
 func TestALoneReplicaMovesOnlyForASubstantialSaving(t *testing.T) {

@@ -36,6 +36,10 @@ func (r rule) covers(reason string) bool {
 	return len(r.reasons) == 0 || slices.Contains(r.reasons, reason)
 }
 
+func (r rule) applies(reason string, now time.Time) bool {
+	return r.covers(reason) && (r.schedule == nil || r.schedule.active(now))
+}
+
 // Parse reads a pool's settings. A pool whose settings do not parse must not be disrupted.
 func Parse(settings v1alpha1.Disruption) (Rules, error) {
 	var rules Rules
@@ -67,7 +71,7 @@ func (r Rules) Limit(reason string, nodes int, now time.Time) int {
 	}
 	limit := -1
 	for _, b := range r.budgets {
-		if b.covers(reason) && (b.schedule == nil || b.schedule.active(now)) {
+		if b.applies(reason, now) {
 			if n := count(b.nodes, nodes); limit < 0 || n < limit {
 				limit = n
 			}
@@ -81,6 +85,11 @@ func (r Rules) Limit(reason string, nodes int, now time.Time) int {
 		return math.MaxInt32
 	}
 	return count(fallback, nodes)
+}
+
+// Written reports whether the limit for a reason comes from a budget that the operator wrote, and not from the default.
+func (r Rules) Written(reason string, now time.Time) bool {
+	return slices.ContainsFunc(r.budgets, func(b rule) bool { return b.applies(reason, now) })
 }
 
 // Open reports whether a window for the reason is open, or there is none.

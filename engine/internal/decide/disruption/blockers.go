@@ -75,8 +75,9 @@ func (w *World) allowance(p *pool, reason string) int {
 		return 0
 	}
 	out := p.out
-	if reason == v1alpha1.ReasonEmpty || reason == v1alpha1.ReasonUnderutilized {
-		// A Job may run for days. Its node limits how many more are closed for a rollout, but holds up no saving.
+	if reason == v1alpha1.ReasonUnderutilized && !p.rules.Written(reason, w.Now) {
+		// A Job may run for days, so its node holds up no saving under the default budget. A budget that the operator wrote
+		// counts every node, as it does in Karpenter.
 		out -= p.finishing
 	}
 	return p.rules.Limit(reason, p.size, w.Now) - out
