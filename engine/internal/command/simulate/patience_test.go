@@ -10,6 +10,7 @@ import (
 
 	"purlin.dev/purlin/engine/api/v1alpha1"
 	"purlin.dev/purlin/engine/internal/decide/consolidation"
+	"purlin.dev/purlin/engine/internal/decide/disruption"
 	"purlin.dev/purlin/engine/internal/model/kube"
 )
 
@@ -43,6 +44,39 @@ func TestAMoveWaitsUntilItHasPaidForItsEvictions(t *testing.T) {
 			f.run(c.doneBy - c.notYet)
 			f.want(f.types() == "small" && len(f.evicted) == 5, "the node with fewer pods should have gone")
 		})
+	}
+}
+
+// On paper the pods fit a medium node and a small one. kube-scheduler would give the medium one the largest pod, and then
+// have no room for the last replica of db.
+func TestOnlyANodeOfManyPodsRestsAfterAMoveWasTooTight(t *testing.T) {
+	for tinyPods, rests := range map[int]bool{5: false, 50: true} {
+		f := newFixture(t)
+		f.unspread()
+		f.patience(v1alpha1.PatienceMedium)
+		db := f.deploy("db", 3, "1250m")
+		node := f.add(large, f.pods("cache", 1, "1850m"), f.newPods(db), f.pods("tiny", tinyPods, "1m"))
+		memory := &disruption.Memory{}
+		decideAfter := func(wait time.Duration) disruption.Result {
+			f.now = f.now.Add(wait)
+			f.touch()
+			memory.SearchAgain()
+			return disruption.Decide(disruption.Observe(f.fleet(), f.disruption, memory, f.pacer))
+		}
+		tooTight := func(result disruption.Result) bool {
+			why := result.Blockers[node.name]
+			return len(result.Moves) == 0 && why != nil && strings.Contains(why.Message, "so tightly") && why.Saving > 0
+		}
+		decideAfter(0)
+		f.want(tooTight(decideAfter(6*time.Hour)), "with %d tiny pods, the move was not too tight", tinyPods)
+
+		// The rest of the pods fit loosely, but only a full plan can show that.
+		f.removePod(db.pods[0])
+		f.scale(db, 2)
+		decideAfter(time.Second)
+		soon := decideAfter(2 * time.Minute)
+		f.want(rests && tooTight(soon) || !rests && len(soon.Moves) == 1, "with %d tiny pods, %d moves were found after two minutes", tinyPods, len(soon.Moves))
+		f.want(len(decideAfter(3*time.Minute).Moves) == 1, "with %d tiny pods, no move was found after five minutes", tinyPods)
 	}
 }
 

@@ -53,6 +53,8 @@ type Candidate struct {
 	Held bool
 	// Recent is an earlier appraisal that is still good enough for a node that is far from moving. It may be nil.
 	Recent *Appraisal
+	// TooTight is true if the node was lately in Result.TooTight. No move then launches nodes for its pods.
+	TooTight bool
 	// Exclusive candidates go one at a time.
 	Exclusive bool
 
@@ -208,13 +210,22 @@ func (m *Move) complete(scenario *Scenario) Appraisal {
 	var loose bool
 	m.Plan, loose = scenario.Loosen(m.request(false), m.Plan, func(plan planner.Plan) bool { return plan.Cost <= m.ceiling() && len(plan.LessSpread) == 0 })
 	if !loose {
-		return Appraisal{Reason: ReasonNoSaving, Saving: appraisal.Saving, Message: "its pods would fit on cheaper nodes only so tightly that kube-scheduler may leave some Pending"}
+		return tooTight(appraisal.Saving)
 	}
 	m.dropDearAlternatives()
 	if !m.meetsMinValues(scenario) {
 		return Appraisal{Reason: ReasonNoSaving, Saving: appraisal.Saving, Message: "too few cheaper offerings are left for the pool's minValues"}
 	}
 	return Appraisal{Saving: m.Saving()}
+}
+
+func tooTight(saving float64) Appraisal {
+	return Appraisal{Reason: ReasonNoSaving, Saving: saving, Message: "its pods would fit on cheaper nodes only so tightly that kube-scheduler may leave some Pending"}
+}
+
+// latelyTooTight reports whether a move launches nodes for the pods of a node that is TooTight.
+func (m *Move) latelyTooTight() bool {
+	return len(m.Plan.Nodes) > 0 && slices.ContainsFunc(m.Sources, func(c *Candidate) bool { return c.TooTight })
 }
 
 // savesBeyondInstances reports whether a move is worth making for its pool's fixed cost per node alone.

@@ -20,6 +20,9 @@ const (
 	// chooseWork bounds, in Scenario.Work, the second stage: each move is planned in full on top of the earlier ones.
 	chooseWork = 60_000
 	maxRivals  = 4
+	// manyPods is the number of pods from which a node is worth noting in Result.TooTight. Finding that a move is too
+	// tight takes up to five full plans, which come to milliseconds for ten pods and to most of a second for a hundred.
+	manyPods = 40
 )
 
 // Problem is the input of one search.
@@ -68,6 +71,8 @@ type Result struct {
 	Moves []*Move
 	// Appraisals holds the candidates that this search reached, by name.
 	Appraisals map[string]Appraisal
+	// TooTight names the nodes of many pods for which no replacement was both cheap enough and loose enough.
+	TooTight []string
 	// PassEnded is true if the search reached the last trial.
 	PassEnded bool
 	// FirstDue estimates how soon patience will allow a move that it now holds back. It is zero if it holds none back.
@@ -81,6 +86,14 @@ func (r *Result) noteDue(move *Move, appraisal Appraisal) {
 	}
 	if wait := move.dueIn(appraisal.Saving); r.FirstDue == 0 || wait < r.FirstDue {
 		r.FirstDue = wait
+	}
+}
+
+// noteTooTight takes a rejected trial into TooTight. Of several nodes, the one with the most pods is taken to be the cause.
+func (r *Result) noteTooTight(trial *Move, why Appraisal) {
+	fullest := slices.MaxFunc(trial.Sources, func(a, b *Candidate) int { return len(a.Movable) - len(b.Movable) })
+	if why == tooTight(why.Saving) && len(trial.Plan.Nodes) > 0 && len(fullest.Movable) >= manyPods {
+		r.TooTight = append(r.TooTight, fullest.Name)
 	}
 }
 
@@ -101,6 +114,9 @@ func Search(p Problem) Result {
 			if !rejected {
 				appraisal = p.keepingMinimums(move, move.appraise(p.Scenario, true))
 				result.noteDue(move, appraisal)
+			}
+			if appraisal.Reason == "" && move.latelyTooTight() {
+				appraisal = tooTight(appraisal.Saving)
 			}
 			if len(move.Sources) == 1 {
 				result.Appraisals[move.Sources[0].Name] = appraisal
@@ -152,6 +168,7 @@ func (p *Problem) choose(worthwhile []*Move, result *Result) (finished bool) {
 		}
 		if appraisal.Reason != "" {
 			p.reject(move, appraisal, result)
+			result.noteTooTight(trial, appraisal)
 			continue
 		}
 		p.Scenario.Apply(move.Names(), move.Plan)

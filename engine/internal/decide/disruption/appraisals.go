@@ -31,13 +31,17 @@ func (d *decider) recallAppraisals(candidates []*consolidation.Candidate) {
 			idlePrice <= idleJump*last.fleetIdlePrice {
 			c.Recent = &last.Appraisal
 		}
+		c.TooTight = c.EvictionHurdle > 0 && d.Now.Sub(seen.tooTight) < appraisalLasts
 	}
 }
 
-func (d *decider) rememberAppraisals(candidates []*consolidation.Candidate, appraisals map[string]consolidation.Appraisal) {
+func (d *decider) rememberAppraisals(candidates []*consolidation.Candidate, result consolidation.Result) {
+	for _, name := range result.TooTight {
+		d.memory.nodes[name].tooTight = d.Now
+	}
 	idlePrice := d.idlePrice()
 	for _, c := range candidates {
-		if appraisal, reached := appraisals[c.Name]; reached && (c.Recent == nil || *c.Recent != appraisal) {
+		if appraisal, reached := result.Appraisals[c.Name]; reached && (c.Recent == nil || *c.Recent != appraisal) {
 			seen := d.memory.nodes[c.Name]
 			seen.appraised = appraised{appraisal, d.Now, seen.idle.share, idlePrice}
 		}

@@ -56,7 +56,7 @@ func (d *decider) consolidate() {
 	d.weigh(problem.Candidates)
 	d.recallAppraisals(problem.Candidates)
 	result := consolidation.Search(problem)
-	d.rememberAppraisals(problem.Candidates, result.Appraisals)
+	d.rememberAppraisals(problem.Candidates, result)
 	d.memory.endSearch(result.PassEnded, len(result.Moves) > 0 && !d.Shadow, d.Now)
 	if !d.Shadow {
 		d.memory.noteEvictions(result.Moves, d.Now)

@@ -56,6 +56,8 @@ type nodeMemory struct {
 	// forSwings is true if the node was launched while its pool was swinging.
 	forSwings bool
 	appraised appraised
+	// tooTight is when the node was last in consolidation.Result.TooTight.
+	tooTight time.Time
 }
 
 // SearchAgain makes the next search run even if nothing has changed.
