@@ -188,8 +188,8 @@ func (d *document) objects() ([]*document, error) {
 	if len(d.item) > 8 {
 		return nil, d.errorf(nil, "lists are nested too deeply")
 	}
-	var objects []*document
-	for i, value := range d.Items {
+	objects, errs := make([][]*document, len(d.Items)), make([]error, len(d.Items))
+	inParallel(d.Items, func(i int, value jsontext.Value) {
 		item := &document{file: d.file, number: d.number, item: d.item.With(steps.With(i)...), json: value}
 		_, item.node = child(list, i)
 		item.repeated = within(d.repeated, list, i)
@@ -197,13 +197,9 @@ func (d *document) objects() ([]*document, error) {
 			// The API's own lists, such as PodList, leave the version and the kind out of each item.
 			item.APIVersion, item.Kind = d.APIVersion, strings.TrimSuffix(d.Kind, "List")
 		}
-		inner, err := item.objects()
-		if err != nil {
-			return nil, err
-		}
-		objects = append(objects, inner...)
-	}
-	return objects, nil
+		objects[i], errs[i] = item.objects()
+	})
+	return slices.Concat(objects...), cmp.Or(errs...)
 }
 
 // within returns the keys that lie in one element of a list.

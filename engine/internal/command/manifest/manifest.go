@@ -96,7 +96,7 @@ func decodeEntries(entries []*entry, notes []string) (*Input, error) {
 	var own sync.WaitGroup
 	ownEntries := withRoles(entries, rolePurlin, roleKarpenter)
 	own.Go(func() { decodeOwn(ownEntries) })
-	inParallel(withRoles(entries, roleKubernetes), func(e *entry) { e.err = e.decodeKubernetes() })
+	inParallel(withRoles(entries, roleKubernetes), func(_ int, e *entry) { e.err = e.decodeKubernetes() })
 	own.Wait()
 	decodeOperators(entries)
 
@@ -180,13 +180,13 @@ func entriesOf(documents []*document) ([]*entry, error) {
 	return entries, nil
 }
 
-func inParallel(entries []*entry, do func(*entry)) {
+func inParallel[T any](items []T, do func(int, T)) {
 	var next atomic.Int64
 	var workers sync.WaitGroup
-	for range min(runtime.GOMAXPROCS(0), len(entries)) {
+	for range min(runtime.GOMAXPROCS(0), len(items)) {
 		workers.Go(func() {
-			for i := next.Add(1) - 1; i < int64(len(entries)); i = next.Add(1) - 1 {
-				do(entries[i])
+			for i := next.Add(1) - 1; i < int64(len(items)); i = next.Add(1) - 1 {
+				do(int(i), items[i])
 			}
 		})
 	}

@@ -88,26 +88,15 @@ func (s *search) subnetsHold(first, second *bin) bool {
 	return holds(second)
 }
 
-// downsize plans a new node that has lost some load as a cheaper type in the same zone, if one now holds it. It leaves
-// a plan with prepaid capacity alone, since a lower list price may add more to that bill.
-func (s *search) downsize(b *bin) {
-	inv, was := s.inventory, s.planned(b)
-	if len(inv.supplies) > 0 {
-		return
+// spareRoom returns what a new node has free, whichever of its offers is launched.
+func (s *search) spareRoom(b *bin) vector {
+	room := make(vector, len(s.resources.names))
+	for dim := range room {
+		room[dim] = plenty
+		for _, i := range b.offers {
+			room[dim] = min(room[dim], vector(s.inventory.offers[i].Room).at(dim))
+		}
+		room[dim] = max(0, room[dim]-b.load.at(dim))
 	}
-	s.limits.charge(b, -1)
-	defer s.limits.charge(b, 1)
-	for i := range b.allowed.All() {
-		o := &inv.options[i]
-		if o.Cost >= was.Cost {
-			return
-		}
-		if !b.load.fits(o.room.free) || o.Zone != was.Zone || o.spot() != was.spot() || !inv.sameLaunch(i, b.offers[0]) {
-			continue
-		}
-		if offers := s.withMinValues(b, i); offers != nil && s.limits.allows(i, b.addresses) {
-			b.offers = offers
-			return
-		}
-	}
+	return room
 }

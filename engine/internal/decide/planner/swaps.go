@@ -247,3 +247,27 @@ func (sw *swapper) reorderPods() {
 		}
 	})
 }
+
+// downsize plans a new node that has lost some load as a cheaper type in the same zone, if one now holds it. It leaves
+// a plan with prepaid capacity alone, since a lower list price may add more to that bill.
+func (s *search) downsize(b *bin) {
+	inv, was := s.inventory, s.planned(b)
+	if len(inv.supplies) > 0 {
+		return
+	}
+	s.limits.charge(b, -1)
+	defer s.limits.charge(b, 1)
+	for i := range b.allowed.All() {
+		o := &inv.options[i]
+		if o.Cost >= was.Cost {
+			return
+		}
+		if !b.load.fits(o.room.free) || o.Zone != was.Zone || o.spot() != was.spot() || !inv.sameLaunch(i, b.offers[0]) {
+			continue
+		}
+		if offers := s.withMinValues(b, i); offers != nil && s.limits.allows(i, b.addresses) {
+			b.offers = offers
+			return
+		}
+	}
+}

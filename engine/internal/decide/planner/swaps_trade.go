@@ -70,19 +70,6 @@ func (sw *swapper) swapAcrossGroups(from *swapNode, at int, to *swapNode) bool {
 	return true
 }
 
-// spareRoom returns what a new node has free, whichever of its offers is launched.
-func (s *search) spareRoom(b *bin) vector {
-	room := make(vector, len(s.resources.names))
-	for dim := range room {
-		room[dim] = plenty
-		for _, i := range b.offers {
-			room[dim] = min(room[dim], vector(s.inventory.offers[i].Room).at(dim))
-		}
-		room[dim] = max(0, room[dim]-b.load.at(dim))
-	}
-	return room
-}
-
 // findMovables lists the batches that may change sides. It leaves out pods with preferences, which the search may
 // have met where they are. It lists one batch of a workload at most, so that mayMove holds for the whole trade.
 func (t *trade) findMovables() {

@@ -2,6 +2,7 @@
 package scheduling
 
 import (
+	"iter"
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
@@ -92,4 +93,21 @@ type Pod struct {
 	Placeholder bool
 	// Buffer is the namespace/name of the CapacityBuffer that a placeholder belongs to, or "".
 	Buffer string
+}
+
+// Runs splits pods into runs that share one object, as the replicas from a manifest do, so that the object is read once.
+// Placeholders and real pods are never in the same run.
+func Runs(pods []Pod) iter.Seq2[*corev1.Pod, []Pod] {
+	return func(yield func(*corev1.Pod, []Pod) bool) {
+		for len(pods) > 0 {
+			n := 1
+			for n < len(pods) && pods[n].Object == pods[0].Object && pods[n].Placeholder == pods[0].Placeholder {
+				n++
+			}
+			if !yield(pods[0].Object, pods[:n:n]) {
+				return
+			}
+			pods = pods[n:]
+		}
+	}
 }
