@@ -64,7 +64,7 @@ func (f *planFlags) run(c *cobra.Command) (err error) {
 	}
 	// With a small heap, a short plan spends much of its time in garbage collection. This ballast delays the first
 	// collection. It is never written to, so it takes no real memory.
-	ballast := make([]byte, 24<<20)
+	ballast := make([]byte, 64<<20)
 	report, err := engine.Plan(c.Context(), f.options)
 	runtime.KeepAlive(ballast)
 	if err != nil {

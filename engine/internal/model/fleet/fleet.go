@@ -136,7 +136,7 @@ type Fleet struct {
 	PDBs  kube.PDBs
 	// Unbound are all the pods that have no node, whether or not kube-scheduler has tried them.
 	Unbound []scheduling.Pod
-	// Pending are those of them that kube-scheduler cannot place.
+	// Pending are those of them that kube-scheduler cannot place. The two lists may share their memory.
 	Pending []scheduling.Pod
 	// Deleting names the nodes that are being deleted. Displaced are their pods that will need another node.
 	Deleting  []string
