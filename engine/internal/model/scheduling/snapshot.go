@@ -3,6 +3,7 @@ package scheduling
 
 import (
 	"iter"
+
 	appsv1 "k8s.io/api/apps/v1"
 	corev1 "k8s.io/api/core/v1"
 	nodev1 "k8s.io/api/node/v1"
